@@ -1,0 +1,1 @@
+"""What runs inside a job: the work tree, supervision and the record of each attempt."""

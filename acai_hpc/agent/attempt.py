@@ -1,0 +1,91 @@
+"""One attempt from start to end: check, unpack, run, tidy, record."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+from acai_hpc.agent import supervision
+from acai_hpc.agent.context import context_of, job_environment
+from acai_hpc.agent.journal import Journal, say
+from acai_hpc.agent.worktree import WorkTree
+from acai_hpc.store import content, files
+from acai_hpc.store.errors import AcaiError
+from acai_hpc.store.inventory import Inventory, describe_change, inventories_in
+from acai_hpc.store.run_folder import RunFolder, RunRecord
+
+
+def run_attempt(folder: RunFolder, script: str) -> int:
+    """Gives the command's return code: negative for a signal."""
+    try:
+        record = folder.record()
+    except AcaiError as error:
+        say(str(error))
+        return 1
+    script = os.path.abspath(script)
+    journal = Journal(
+        folder,
+    )
+    tree, returncode, stopped = None, 1, False
+    try:
+        if record.image:
+            content.check_image(folder.store, record.image)
+        tree = WorkTree(folder.store, record)
+        tree.unpack()
+    except (AcaiError, OSError) as error:
+        cause = str(error) if isinstance(error, AcaiError) else f"Unpacking failed: {error}."
+        say(cause)
+        journal.update(error=" ".join(cause.splitlines()))
+    else:
+        returncode, stopped = _run_command(folder, record, journal, script)
+    if tree:
+        os.chdir("/")
+        tree.tidy()
+    journal.update(
+        ended=time.time(),
+        exit_code=returncode if returncode >= 0 else 128 - returncode,
+        signal=-returncode if returncode < 0 else None,
+        stopped=stopped or supervision.told_to_stop(),
+    )
+    return returncode
+
+
+def _run_command(
+    folder: RunFolder, record: RunRecord, journal: Journal, script: str
+) -> tuple[int, bool]:
+    if supervision.told_to_stop():
+        return -signal.SIGTERM, True
+    number = journal.attempt.number
+    try:
+        files.save(folder.context_file, context_of(record, number))
+    except OSError as error:
+        journal.note(f"The file ACAI_CONTEXT could not be written: {error.strerror}.")
+    os.chdir(os.path.join(record.output, record.directory))
+    returncode, stopped = supervision.supervise(
+        ["/bin/bash", script, "--unpacked"],
+        job_environment(folder, record, number),
+        local=journal.attempt.job_id is None,
+        each_second=journal.tick,
+    )
+    with suppress(AcaiError, OSError, ValueError):
+        _compare_packages(folder, record, journal)
+        if returncode > 0 and not stopped:
+            from acai_hpc.agent.hints import explain_failure
+
+            tail = files.read_tail(folder.log, journal.attempt.log_offset)
+            if hint := explain_failure(record, tail):
+                journal.note(hint)
+    return returncode, stopped
+
+
+def _compare_packages(folder: RunFolder, record: RunRecord, journal: Journal) -> None:
+    """Name what differs from the recorded packages, and drop the lists that only repeat them."""
+    ran = inventories_in(folder)
+    for expected in (content.get(folder.store, digest, Inventory) for digest in record.pythons):
+        matches = [path for path, found in ran.items() if found.prefix == expected.prefix]
+        # A reproduction is held to the original's packages, wherever its Python now lives.
+        for path in (matches or (list(ran) if record.reproduces else []))[-1:]:
+            if ran[path] == expected:
+                path.unlink()
+            elif change := describe_change(expected, ran[path]):
+                journal.note(change)

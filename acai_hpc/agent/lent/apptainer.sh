@@ -1,0 +1,33 @@
+# Runs the Apptainer command line that it is given, fitted to what this node allows. Each task
+# runs it, so that each gets its own rank and GPUs.
+
+if ! command -v apptainer >/dev/null; then
+  echo "acai: This run has an image, but apptainer is not on the PATH of $HOSTNAME." >&2
+  echo 'Load it in the spec, for example with setup = ["module load apptainer"].' >&2
+  exit 127
+fi
+
+# With the cache disabled, Apptainer deletes an image file after extracting it.
+unset APPTAINER_DISABLE_CACHE SINGULARITY_DISABLE_CACHE
+
+# Root gains nothing from more privilege here, and in a container or VM often lacks some.
+[[ $EUID == 0 ]] && export APPTAINER_USERNS=1
+
+# Without FUSE or a setuid install, an image cannot be mounted and has to be extracted.
+if [[ ! -w /dev/fuse && $(apptainer buildcfg) != *SUID_INSTALL=1* ]]; then
+  export APPTAINER_UNSQUASH=1
+fi
+
+# --cleanenv drops everything, so what the job needs is handed over by name.
+for name in $ACAI_PASS "${!ACAI_@}" "${!SLURM_@}" SLURMD_NODENAME "${!PMI_@}" "${!PMIX_@}" \
+  CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER GPU_DEVICE_ORDINAL ROCR_VISIBLE_DEVICES \
+  USER LOGNAME PYTHONUNBUFFERED GIT_CEILING_DIRECTORIES \
+  "${!NCCL_@}" "${!TORCH_NCCL_@}" "${!WANDB_@}" "${!HF_@}" "${!HUGGING@}" \
+  {http,https,all,no}_proxy {HTTP,HTTPS,ALL,NO}_PROXY; do
+  [[ ${!name+set} ]] && export "APPTAINERENV_$name=${!name}"
+done
+
+# The home directory is mounted, and with it the host's ~/.local packages.
+export APPTAINERENV_PYTHONNOUSERSITE=1
+
+exec "$1" --quiet "${@:2}"

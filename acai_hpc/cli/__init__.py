@@ -1,0 +1,1 @@
+"""The `acai` command: a thin face over the other packages."""

@@ -1,0 +1,95 @@
+"""`acai show`."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from acai_hpc.cli import output
+from acai_hpc.cli.arguments import one_run
+from acai_hpc.cli.output import one_line
+from acai_hpc.runs.tracking import track
+from acai_hpc.runs.views import AttemptView, Run, describe
+from acai_hpc.slurm.shell import as_text
+from acai_hpc.slurm.states import State
+from acai_hpc.store.files import read_tail
+from acai_hpc.store.quantities import human_size, human_time
+from acai_hpc.store.run_folder import RunFolder
+
+_ARTIFACTS_SHOWN = 20
+_LOG_LINES = 10
+_LONGEST_LINE = 300
+
+
+@click.command()
+@one_run
+@output.json_option
+def show(folder: RunFolder, as_json: bool) -> None:
+    """Show a run's state, parameters, metrics and artifacts.
+
+    \b
+    Example:
+      acai show k3f9 --json
+    """
+    run = describe(track(folder))
+    if as_json:
+        return output.print_json(run)
+    lines = [f"{run.id}  {one_line(run.name)}  {output.paint_state(run.state)}"]
+    lines += [one_line(run.reason)] if run.reason else []
+    for title, rows in _sections(run).items():
+        if rows:
+            width = max(len(label) for label, _ in rows)
+            lines += ["", *([click.style(title, bold=True)] if title else [])]
+            lines += [f"  {one_line(f'{label:{width}}  {text}'.strip())}" for label, text in rows]
+    return click.echo("\n".join(lines), color=output.has_colour())
+
+
+def _sections(run: Run) -> dict[str, list[tuple[str, str]]]:
+    facts = {
+        "Command": run.command,
+        "Job": f"{run.job_id or 'none'} on {run.cluster}" if run.cluster else "local",
+        "Submitted": _local_time(run.created),
+        "Ran": _span(run.attempts[0], run) if len(run.attempts) == 1 else None,
+        "Snapshot": (run.snapshot or "")[:12],
+        "Reproduces": run.reproduces,
+        "Project": f"{run.project}" + (f", on commit {run.commit[:10]}" if run.commit else ""),
+        "Image": run.image and f"{run.image}, sha256 {(run.image_sha256 or '')[:12]}",
+        "Unpinned": ", ".join(run.unpinned),
+        "Output": run.output,
+    }
+    artifacts = [(item.path, human_size(item.size)) for item in run.artifacts[:_ARTIFACTS_SHOWN]]
+    if (more := len(run.artifacts) - len(artifacts)) > 0:
+        artifacts.append((f"and {'over ' if run.more_artifacts else ''}{more} more", ""))
+    has_gone_wrong = not run.state.is_live and run.state is not State.COMPLETED
+    attempts = run.attempts if len(run.attempts) > 1 else []
+    return {
+        "": [(label, text) for label, text in facts.items() if text],
+        "Attempts": [(str(attempt.number), _span(attempt, run)) for attempt in attempts],
+        "Parameters": [(name, as_text(value)) for name, value in run.parameters.items()],
+        "Metrics": [(name, output.number(value)) for name, value in run.metrics.items()],
+        "Artifacts": artifacts,
+        "End of the log": [("", line) for line in _last_lines(run)] if has_gone_wrong else [],
+        "Notes": [("", note) for note in run.notes],
+    }
+
+
+def _local_time(moment: datetime | None) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""
+
+
+def _span(attempt: AttemptView, run: Run) -> str:
+    is_last = attempt is run.attempts[-1]
+    now = datetime.now(UTC) if run.state is State.RUNNING else None
+    end = attempt.ended or (run.ended or now if is_last else None)
+    text = f"on {attempt.node} from {_local_time(attempt.started)}"
+    if end and attempt.started:
+        text += f", for {human_time((end - attempt.started).total_seconds())}"
+    return text if attempt.exit_code is None else f"{text}, exit code {attempt.exit_code}"
+
+
+def _last_lines(run: Run) -> list[str]:
+    """Of a progress bar, only its last frame. What the notes repeat is left to them."""
+    text = output.tame_log(read_tail(Path(run.log or "")), keep_colours=False)
+    lines = [line.rstrip().rpartition("\r")[2].expandtabs() for line in text.split("\n")]
+    kept = [line for line in lines if line and line.removeprefix("acai: ") not in run.notes]
+    return [line[:_LONGEST_LINE] for line in kept[-_LOG_LINES:]]

@@ -1,0 +1,1 @@
+"""What a job runs on: an Apptainer image, or the host's own Python."""

@@ -1,0 +1,1 @@
+"""What to run: the spec, the snapshot, and submitting them."""

@@ -1,0 +1,80 @@
+"""Using a run's snapshot again: running it, or unpacking its code."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+from acai_hpc.environments.host import probe_python
+from acai_hpc.experiments.snapshot import Frozen, Snapshot
+from acai_hpc.store import content, trees
+from acai_hpc.store.errors import UsageError
+from acai_hpc.store.inventory import Inventory, describe_change, inventories_in
+from acai_hpc.store.packs import PackReader
+from acai_hpc.store.quantities import counted, first_few, human_size
+from acai_hpc.store.run_folder import RunFolder, RunRecord
+
+
+def check_code(folder: RunFolder, record: RunRecord) -> list[trees.Entry]:
+    """Read every file of the code against its hash."""
+    reader = PackReader(folder.store, record.packs)
+    entries = trees.read_tree(reader, record.code)
+    reader.check(entry.digest for entry in entries if entry.digest)
+    return entries
+
+
+def refreeze(folder: RunFolder, deposit: content.Deposit) -> Frozen:
+    """A run's snapshot, checked now rather than after a wait in the queue."""
+    record, store = folder.record(), folder.store
+    snapshot = content.get(store, record.snapshot, Snapshot)
+    entries = check_code(folder, record)
+    if record.image:
+        content.check_image(store, record.image)
+    links = {name: live for name, live in record.links.items() if os.path.exists(live)}
+    notes = []
+    if links:
+        notes.append(f"Links are live, and may have changed since: {first_few(list(links))}.")
+    if gone := [live for name, live in record.links.items() if name not in links]:
+        notes.append(f"Linked paths are gone, so the job runs without them: {first_few(gone)}.")
+    # What the original's own Python reported counts for more than what its shell had.
+    expected = list(inventories_in(folder).values()) or [
+        content.get(store, digest, Inventory) for digest in record.pythons
+    ]
+    if snapshot.python:
+        now = probe_python(record.command, Path(record.project, record.directory), deposit)
+        shell_had = content.get(store, snapshot.python, Inventory)
+        then = next((found for found in expected if found.prefix == shell_had.prefix), None)
+        if then and now and (change := describe_change(then, now)):
+            notes.append(change)
+    size = human_size(sum(entry.size for entry in entries))
+    return Frozen(
+        id=record.snapshot,
+        snapshot=snapshot,
+        name=record.name,
+        project=Path(record.project),
+        packs=record.packs,
+        links=links,
+        image=record.image,
+        pythons=[deposit.put(inventory) for inventory in expected],
+        origin=record.origin,
+        summary=f"{counted(len(entries), 'file')}, {size}",
+        notes=notes,
+        reproduces=record.id,
+    )
+
+
+def check_out(folder: RunFolder, target: Path) -> int:
+    """Write a run's code into a new or empty folder, and give the number of files."""
+    existed = os.path.lexists(target)
+    if existed and (not target.is_dir() or os.listdir(target)):
+        raise UsageError(f"{target} is not an empty folder.", "Name a new one.")
+    record = folder.record()
+    entries = check_code(folder, record)
+    target.mkdir(parents=True, exist_ok=True)
+    try:
+        trees.unpack(PackReader(folder.store, record.packs), entries, target, int(time.time()))
+    except BaseException:
+        if not existed:
+            shutil.rmtree(target, ignore_errors=True)
+        raise
+    return len(entries)

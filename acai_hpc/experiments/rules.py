@@ -1,0 +1,66 @@
+"""What counts as code, as data and as a secret, and how much a snapshot may hold."""
+
+import os
+import re
+from collections import deque
+from contextlib import suppress
+from itertools import islice
+
+LARGEST_FILE = 10 << 20
+MOST_DATA_FILES = 1000
+MOST_DATA_BYTES = 50 << 20
+MOST_FILES = 100_000
+MOST_BYTES = 1 << 30
+
+_SOURCE = re.compile(
+    rb"\.(py[ixw]?|pxd|ipynb|sh|bash|zsh|sbatch|slurm|c|cc|cpp|cu|cuh|h|hpp|rs|go|jl|r|lua|m|f90"
+    rb"|java|scala|js|ts|sql|ya?ml|toml|cfg|ini|gin|jsonnet|def)$",
+    re.IGNORECASE,
+)
+_SECRET = re.compile(
+    rb"(?:^|/)(?:\.envrc|[^/]*\.env|\.env[.-](?!(?:example|sample|template)$)[^/]*)$", re.IGNORECASE
+)
+_TOOLING = re.compile(
+    rb"\.git|\.hg|\.svn|__pycache__|node_modules|\.ipynb_checkpoints|\.tox|\.nox|\.cache"
+    rb"|\.(pytest|mypy|ruff)_cache|\.ssh|\.nfs[0-9a-f]{16,}|.*\.sw[op]|(.*-)?acai-outputs"
+)
+_FOLDERS_TO_PEEK_INTO = 64
+
+
+def is_source(name: bytes) -> bool:
+    return _SOURCE.search(name) is not None
+
+
+def is_secret(path: bytes) -> bool:
+    return b".env" in path.lower() and _SECRET.search(path) is not None
+
+
+def is_tooling(name: bytes) -> bool:
+    """An untracked file or folder that some tool keeps, and that no job needs."""
+    return _TOOLING.fullmatch(name) is not None
+
+
+def is_environment(folder: bytes) -> bool:
+    return any(os.path.exists(folder + mark) for mark in (b"/pyvenv.cfg", b"/conda-meta"))
+
+
+def is_too_much_data(count: int, size: int) -> bool:
+    return count > MOST_DATA_FILES or size > MOST_DATA_BYTES
+
+
+def is_data_folder(folder: bytes) -> bool:
+    """Much data and no source file in sight. Reads a bounded part, however large the folder."""
+    waiting, count, size, peeks = deque([folder]), 0, 0, 0
+    while waiting and peeks < _FOLDERS_TO_PEEK_INTO:
+        peeks += is_too_much_data(count, size)
+        with suppress(OSError), os.scandir(waiting.popleft()) as items:
+            for item in islice(items, 5 * MOST_DATA_FILES):
+                if item.is_dir(follow_symlinks=False):
+                    waiting.append(item.path)
+                elif is_source(item.name):
+                    return False
+                elif not is_too_much_data(count, size):
+                    count += 1
+                    file_size = item.stat(follow_symlinks=False).st_size
+                    size += file_size if file_size <= LARGEST_FILE else 0  # left out anyway
+    return is_too_much_data(count, size)

@@ -1,0 +1,176 @@
+"""Freezing an experiment. The snapshot's id is the hash of its record, which holds the rest's."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from acai_hpc.environments.host import probe_python
+from acai_hpc.experiments import git
+from acai_hpc.experiments.freeze import Code, freeze
+from acai_hpc.experiments.selection import Selection
+from acai_hpc.experiments.spec import Spec
+from acai_hpc.slurm.shell import CODE_ROOT
+from acai_hpc.store import files
+from acai_hpc.store.content import Deposit, Image
+from acai_hpc.store.errors import UsageError
+from acai_hpc.store.quantities import counted, first_few, human_size
+from acai_hpc.store.run_folder import Origin
+
+
+class Snapshot(files.Record, frozen=True, kw_only=True):
+    spec: Spec  # without its name, or where its code and image came from
+    code: str
+    directory: str = "."
+    image: str | None = None
+    python: str | None = None
+
+
+class Frozen(Struct, frozen=True, kw_only=True):
+    """A snapshot, and what a run of it needs that is no part of its identity."""
+
+    id: str
+    snapshot: Snapshot
+    name: str
+    project: Path
+    packs: list[str]
+    links: dict[str, str]
+    image: Image | None
+    pythons: list[str]
+    origin: Origin
+    summary: str
+    notes: list[str]
+    reproduces: str | None = None
+
+
+def take_snapshot(spec: Spec, root: Path, folder: Path, start: Path, deposit: Deposit) -> Frozen:
+    """Paths in the spec are relative to `folder`, and the command starts in `start`."""
+    links = _resolve_links(spec.links, folder, root)
+    image, excluded = None, [deposit.store.root, Path(os.environ.get("ACAI_OUTPUTS") or "/")]
+    if spec.environment.image:
+        from acai_hpc.environments.images import locate_image, pin_image
+
+        excluded.append(locate_image(spec.environment.image, folder))
+        image = pin_image(excluded[-1], deposit)
+    skipped = [*links, *(os.path.relpath(os.path.expanduser(path), root) for path in excluded)]
+    with _code_folder(spec, root, folder) as source:
+        selection = Selection(source, skipped)
+        code = freeze(selection, deposit, remember=source == root)
+    # With setup lines, which Python the job gets is only known on the node.
+    is_shell_python = not (image or spec.environment.setup)
+    inventory = probe_python(spec.command, start, deposit) if is_shell_python else None
+    environment = replace(spec.environment, image=None, binds=_binds(spec, folder))
+    command = _with_frozen_paths(spec.command, root, selection)
+    snapshot = Snapshot(
+        spec=replace(
+            spec, command=command, links=list(links), environment=environment,
+            name=None, code_repo=None, code_version=None,
+        ),
+        code=code.tree,
+        directory="." if spec.code_repo else str(start.relative_to(root)),
+        image=image.name if image else None,
+        python=deposit.put(inventory) if inventory else None,
+    )  # fmt: skip
+    repository = git.without_credentials(spec.code_repo) if spec.code_repo else None
+    return Frozen(
+        id=deposit.put(snapshot),
+        snapshot=snapshot,
+        name=spec.name or " ".join(filter(str.isprintable, folder.name.split()))[:200] or "run",
+        project=root,
+        packs=code.packs,
+        links=links,
+        image=image,
+        pythons=[snapshot.python] if snapshot.python else [],
+        origin=Origin(selection.commit, repository),
+        summary=f"{counted(len(selection.files), 'file')}, {human_size(code.size)}",
+        notes=_notes(selection, code),
+    )
+
+
+@contextmanager
+def _code_folder(spec: Spec, root: Path, folder: Path) -> Iterator[Path]:
+    if not (spec.code_repo or spec.code_version):
+        yield root
+        return
+    from tempfile import TemporaryDirectory
+
+    if not spec.code_repo and not git.is_repository(root):
+        raise UsageError(
+            f"`code_version` is set, but {root} is no git repository.", "Set `code_repo` too."
+        )
+    local = folder / os.path.expanduser(spec.code_repo or root)
+    repository = str(local) if os.path.isdir(local) else str(spec.code_repo)
+    with TemporaryDirectory(prefix="acai-") as scratch:
+        git.check_out(repository, spec.code_version, Path(scratch))
+        yield Path(scratch)
+
+
+def _resolve_links(names: list[str], folder: Path, root: Path) -> dict[str, str]:
+    links: dict[str, str] = {}
+    for name in names:
+        path = Path(os.path.normpath(folder / os.path.expanduser(name)))
+        if not path.is_relative_to(root) or folder.is_relative_to(path):
+            raise UsageError(
+                f"The link {name!r} is not a path inside the project.",
+                "Reach other folders by absolute path, and with an image name them in `binds`.",
+            )
+        if not path.exists():
+            raise UsageError(f"The link {name!r} does not exist.", "Create it, or drop the link.")
+        links[str(path.relative_to(root))] = str(path.resolve())
+    return {
+        name: live
+        for name, live in sorted(links.items())
+        if not any(str(parent) in links for parent in Path(name).parents)
+    }
+
+
+def _binds(spec: Spec, folder: Path) -> list[str]:
+    """Apptainer's `source[:target[:ro]]`, each written out in full."""
+    binds = []
+    for bind in spec.environment.binds:
+        match = re.fullmatch(r"([^:]+)(?::(/[^:]*))?(?::(ro|rw))?", bind)
+        if not match:
+            raise UsageError(f"{bind!r} is not a bind.", "Write /path, or /source:/target[:ro].")
+        source = os.path.normpath(folder / os.path.expanduser(os.path.expandvars(match[1])))
+        binds.append(f"{source}:{match[2] or source}:{match[3] or 'rw'}")
+    return binds
+
+
+def _with_frozen_paths(command: str, root: Path, selection: Selection) -> str:
+    """`python $PWD/train.py` must run the frozen file too. A path to data stays as it is."""
+
+    def frozen(match: re.Match[str]) -> str:
+        path = os.fsencode(match[1].strip("/"))
+        is_code = not path or path in selection.files
+        is_code = is_code or any(
+            name.startswith(path + b"/") and name.endswith(b".py") for name in selection.files
+        )
+        return CODE_ROOT + match[1] if is_code else match[0]
+
+    spellings = {str(root), _as_the_shell_spells(root)}
+    roots = "|".join(map(re.escape, spellings))
+    return re.sub(rf"""(?<![\w/.-])(?:{roots})((?:/[^\s'";:&|)]*)?)(?![\w.-])""", frozen, command)
+
+
+def _as_the_shell_spells(root: Path) -> str:
+    """$PWD keeps the symbolic links through which the user came."""
+    logical = Path(os.environ.get("PWD", "/"))
+    return next((str(p) for p in (logical, *logical.parents) if p.resolve() == root), str(root))
+
+
+def _notes(selection: Selection, code: Code) -> list[str]:
+    notes = []
+    if selection.left_out:
+        listed = first_few([f"{path} ({why})" for path, why in sorted(selection.left_out.items())])
+        notes.append(f"Left out for size: {listed}. Name what the job reads in `links`.")
+    if selection.missing_submodules:
+        listed = first_few(selection.missing_submodules)
+        notes.append(f"Submodules that are not checked out are missing from the code: {listed}.")
+    if code.live_links:
+        listed = first_few(code.live_links)
+        notes.append(f"Not pinned, as they are symbolic links out of the project: {listed}.")
+    return notes

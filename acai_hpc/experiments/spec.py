@@ -1,0 +1,252 @@
+"""The experiment's spec: one schema, checked and put into one spelling."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from acai_hpc.slurm import shell
+from acai_hpc.store import quantities
+from acai_hpc.store.errors import UsageError
+
+Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+
+LONGEST_TEXT = 100_000  # bytes: Linux takes 128 KiB in one argument or variable
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_PARAMETER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+# sbatch options that would take the job or its log away from its run.
+_RESERVED = (
+    "array chdir error help open-mode output parsable quiet test-only usage version wait wrap"
+)
+# Parts of the schema that this version cannot run. Ignoring them would give a wrong result.
+_UNSUPPORTED = {
+    "sweep": "Submit one run per value with --set.",
+    "data_sources": "Name the data's folder in `links`.",
+    "environment.requirements": "Install the packages in the image, or in the active environment.",
+}
+
+
+class Queue(StrEnum):
+    PRODUCTION = "production"
+    INTERACTIVE = "interactive"
+    BATCH = "batch"
+    LOW = "low"
+
+
+class _Section(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Resources(_Section, frozen=True):
+    """Per node."""
+
+    gpu: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
+    gpu_type: str | None = None
+    cpus: Count | None = None
+    memory: str | None = None
+    time: str | None = None
+    nodes: Count = 1
+    tasks_per_node: Count = 1
+
+
+class Environment(_Section, frozen=True):
+    image: str | None = None
+    requirements: str | None = None
+    setup: list[str] = []
+    variables: dict[str, str] = {}
+    inherit: list[str] = []
+    binds: list[str] = []
+
+
+class Spec(_Section, frozen=True):
+    command: str
+    name: str | None = None
+    queue: Queue = Queue.BATCH
+    resumable: bool = False
+    links: list[str] = []
+    code_repo: str | None = None
+    code_version: str | None = None
+    parameters: dict[str, Any] = {}
+    resources: Resources = Resources()
+    environment: Environment = Environment()
+    data_sources: dict[str, str] = {}
+    sweep: dict[str, Any] = {}
+    slurm: dict[str, str | int | bool] = {}
+
+
+_SECTIONS: dict[str, type[Struct]] = {"": Spec, "resources": Resources, "environment": Environment}
+KEYS = [
+    f"{section}.{field}".lstrip(".")
+    for section, kind in _SECTIONS.items()
+    for field in kind.__struct_fields__
+]
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(word.lower(), list(known), n=1)), None)
+
+
+def parse_spec(document: Mapping[str, Any]) -> Spec:
+    """Check a spec given as plain data, from TOML or elsewhere."""
+    plain = _plain(document, "")
+    _check_keys(plain)
+    if not str(plain.get("command", "")).strip():
+        raise UsageError(
+            "There is no command to run.",
+            "Give one after --, as in `acai run -- python train.py`, or write a spec: `acai init`.",
+        )
+    _loosen(plain)
+    try:
+        spec = msgspec.convert(plain, Spec, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, key = str(error).partition(" - at `$.")
+        choices = f"Choose from {', '.join(Queue)}." if key == "queue`" else "Correct it."
+        raise UsageError(f"`{key} in the spec is wrong: {problem}.", choices) from None
+    spec = replace(
+        spec,
+        parameters=dict(sorted(_flatten(spec.parameters))),
+        resources=_checked_resources(spec.resources),
+        slurm=_checked_options(spec.slurm),
+    )
+    _check_names(spec)
+    return spec
+
+
+def _plain(value: Any, key: str) -> Any:
+    """Only what JSON holds: TOML's dates, times, nan and inf become their text."""
+    if isinstance(value, Mapping):
+        return {name: _plain(item, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, key) for item in value]
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    text = str(value)
+    if re.search("[\0\ud800-\udfff]", text):
+        raise UsageError(f"`{key}` has a NUL or is not UTF-8.", "Pass such data in a file.")
+    return text
+
+
+def _check_keys(document: dict[str, Any]) -> None:
+    for section in _SECTIONS:
+        table = document.get(section, {}) if section else document
+        for name, value in table.items() if isinstance(table, dict) else ():
+            key = f"{section}.{name}".lstrip(".")
+            if key in _UNSUPPORTED and value:
+                raise UsageError(f"This version of acai cannot run `{key}`.", _UNSUPPORTED[key])
+            if key not in KEYS:
+                by_name = {known.rpartition(".")[2]: known for known in KEYS}
+                by_name |= {"mem": "resources.memory", "env": "environment", "params": "parameters"}
+                by_name |= {option: f"slurm.{option}" for option in ("partition", "account", "qos")}
+                guess = by_name.get(nearest(name, by_name) or "")
+                known = ", ".join(_SECTIONS[section].__struct_fields__)
+                raise UsageError(
+                    f"The spec has an unknown key, `{key}`.",
+                    _where_it_goes(guess) if guess else f"The keys there are {known}.",
+                )
+
+
+def _where_it_goes(key: str) -> str:
+    section, _, name = key.rpartition(".")
+    return f"Did you mean `{name}`, {f'under [{section}]' if section else 'at the top level'}?"
+
+
+def _loosen(document: dict[str, Any]) -> None:
+    """Accept a number where text is meant, and one item where a list is."""
+
+    def table_in(parent: dict[str, Any], name: str) -> dict[str, Any]:
+        return table if isinstance(table := parent.get(name), dict) else {}
+
+    environment = table_in(document, "environment")
+    variables = table_in(environment, "variables")
+    for table, names in [
+        (document, ["name", "code_version"]),
+        (table_in(document, "resources"), ["memory", "time", "gpu_type"]),
+        (variables, list(variables)),
+    ]:
+        numbers = [name for name in names if isinstance(table.get(name), int | float)]
+        table.update({name: shell.as_text(table[name]) for name in numbers})
+    for table, names in [(document, ["links"]), (environment, ["setup", "inherit", "binds"])]:
+        table.update({name: [table[name]] for name in names if isinstance(table.get(name), str)})
+    if isinstance(document.get("queue"), str):
+        document["queue"] = document["queue"].lower()
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
+    """TOML reads `model.lr = 1` as a table in a table."""
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _checked_resources(resources: Resources) -> Resources:
+    if resources.gpu_type and not re.fullmatch(r"[\w.+-]+", resources.gpu_type):
+        raise UsageError(f"{resources.gpu_type!r} is not a GPU type.", "See `sinfo -o %G`.")
+    if resources.gpu_type and not resources.gpu:
+        raise UsageError("`gpu_type` is set, but no GPU is asked for.", "Set `gpu` too.")
+    if (resources.cpus or 0) % resources.tasks_per_node:
+        raise UsageError(
+            f"{resources.cpus} CPUs per node do not divide among {resources.tasks_per_node} tasks.",
+            "Make `cpus` a multiple of `tasks_per_node`.",
+        )
+    time, memory = resources.time, resources.memory
+    if time and time.strip().lower() in ("unlimited", "infinite"):
+        time = "UNLIMITED"
+    elif time is not None:
+        if not (seconds := quantities.parse_seconds(time)):
+            raise UsageError("Slurm reads a time of 0 as no limit.", 'Write "unlimited" for that.')
+        time = quantities.slurm_time(seconds)
+    if memory is not None:
+        memory = quantities.slurm_size(quantities.parse_mebibytes(memory))
+    return replace(resources, time=time, memory=memory)
+
+
+def _checked_options(options: Mapping[str, str | int | bool]) -> dict[str, str | int | bool]:
+    checked = {}
+    for key, value in options.items():
+        name = key.removeprefix("--").replace("_", "-").lower()
+        if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
+            raise UsageError(f"[slurm] has the key {key!r}.", "Use sbatch's long option names.")
+        # sbatch takes any unique abbreviation.
+        if reserved := [option for option in _RESERVED.split() if option.startswith(name)]:
+            raise UsageError(
+                f"[slurm] cannot set --{reserved[0]}: acai needs it to track the run.", "Remove it."
+            )
+        if value == "" or not str(value).isprintable():
+            raise UsageError(
+                f"`slurm.{key}` is empty, or is not one line of text.", "For a flag, write true."
+            )
+        checked[name] = value
+    return dict(sorted(checked.items()))
+
+
+def _check_names(spec: Spec) -> None:
+    if spec.name is not None and not (spec.name.isprintable() and 0 < len(spec.name) <= 200):
+        raise UsageError("The name must be one line of 1 to 200 characters.", "Choose another.")
+    for name in [*spec.environment.variables, *spec.environment.inherit]:
+        if not _VARIABLE.fullmatch(name):
+            raise UsageError(f"{name!r} is not a variable's name.", "Use letters, digits and _.")
+    variables: dict[str, str] = {}
+    for name in spec.parameters:
+        if not _PARAMETER.fullmatch(name):
+            raise UsageError(
+                f"{name!r} cannot name a parameter.", "Use ASCII letters, digits, _, - and dots."
+            )
+        if (twin := variables.setdefault(shell.parameter_variable(name), name)) != name:
+            raise UsageError(
+                f"The parameters {twin} and {name} would share one variable.", "Rename one."
+            )
+    texts = {"command": spec.command, **spec.parameters, **spec.environment.variables}
+    for name, value in texts.items():
+        if len(shell.as_text(value).encode()) > LONGEST_TEXT:
+            raise UsageError(
+                f"`{name}` is longer than {LONGEST_TEXT:,} bytes.", "Put it in a project file."
+            )

@@ -1,0 +1,1 @@
+"""Reading runs: their state, metrics, artifacts and logs, and the index that lists them."""

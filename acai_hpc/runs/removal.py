@@ -1,0 +1,43 @@
+"""Removing a run."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from acai_hpc.agent.worktree import draft_folder
+from acai_hpc.runs.tracking import Tracked, Unreadable
+from acai_hpc.store import content
+from acai_hpc.store.errors import AcaiError, NewerFormatError
+
+
+def check_removable(run: Tracked | Unreadable) -> None:
+    if isinstance(run, Unreadable):
+        if isinstance(run.error, NewerFormatError):
+            raise run.error
+    elif not run.status.is_over:
+        raise AcaiError(
+            f"Run {run.folder.id} is {run.status.state}, so nothing was removed.",
+            f"End it first: `acai cancel {run.folder.id}`.",
+        )
+
+
+def remove(run: Tracked | Unreadable, keep_outputs: bool) -> None:
+    """Outputs go first, so that an interrupted removal leaves a run that can be removed again."""
+    check_removable(run)
+    if isinstance(run, Tracked) and not keep_outputs:
+        record = run.evidence.record
+        if Path(record.output).name == run.folder.id:
+            for folder in filter(Path.is_dir, (draft_folder(record), Path(record.output))):
+                _remove_tree(folder)
+    content.discard(run.folder.store, run.folder.path)
+
+
+def _remove_tree(folder: Path) -> None:
+    with suppress(PermissionError):
+        return shutil.rmtree(folder)
+    for parent, names, _ in os.walk(folder):  # some tools leave read-only folders
+        for path in (os.path.join(parent, name) for name in (".", *names)):
+            if not os.path.islink(path):
+                os.chmod(path, 0o700)
+    return shutil.rmtree(folder)

@@ -1,0 +1,285 @@
+"""Deciding a run's state from its own files and Slurm's last word. Pure: data in, data out."""
+
+import signal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from acai_hpc.agent.journal import HEARTBEAT_S
+from acai_hpc.slurm.jobs import Job
+from acai_hpc.slurm.lookup import Accounting, Sighting
+from acai_hpc.slurm.states import State, explain_wait
+from acai_hpc.store import files
+from acai_hpc.store.quantities import human_time
+from acai_hpc.store.run_folder import Attempt, Cancellation, RunRecord, Submission
+
+SILENT_AFTER_S = 3 * HEARTBEAT_S
+_SUBMITTING_S = 600
+_ACCOUNTING_LAG_S = 60
+_GIVE_UP_S = 3600
+
+
+class Outcome(files.Record, frozen=True, kw_only=True):
+    """Kept by the first reader that learns of the end, since Slurm will forget it."""
+
+    attempts: int  # it is void if the job has started again since
+    state: State
+    reason: str = ""
+    exit_code: int | None = None
+    job_id: str | None = None
+    ended: float | None = None
+
+
+class Evidence(Struct, frozen=True, kw_only=True):
+    """What a run's folder, and this machine's process table, say."""
+
+    record: RunRecord
+    now: float
+    submission: Submission | None = None
+    attempts: list[Attempt] = []
+    cancellation: Cancellation | None = None
+    outcome: Outcome | None = None
+    heartbeat: float = 0
+    alive: bool | None = None  # the agent or, before there is a job, the submitter
+    notice: State | None = None  # what Slurm wrote in the log of the last attempt
+
+    @property
+    def last(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts else None
+
+    @property
+    def job_id(self) -> str | None:
+        source = self.last or self.submission
+        return source.job_id if source else None
+
+    @property
+    def cluster(self) -> str | None:
+        return (self.submission and self.submission.cluster) or self.record.cluster
+
+    @property
+    def news(self) -> float:
+        """The latest moment at which the files show that something happened."""
+        times = [self.record.created, *(r.at for r in (self.submission, self.cancellation) if r)]
+        if self.last and self.last.ended:
+            # Slurm learns of the end a moment after the agent records it.
+            times.append(min(self.now, self.last.ended + _ACCOUNTING_LAG_S))
+        elif self.last and self.alive is False:
+            times.append(self.now)
+        elif self.last and self.now > self.heartbeat + SILENT_AFTER_S:
+            times.append(self.heartbeat + SILENT_AFTER_S)
+        return max(times)
+
+
+class Status(Struct, frozen=True):
+    state: State
+    reason: str = ""
+    exit_code: int | None = None
+    job_id: str | None = None
+    ended: float | None = None
+    is_over: bool = False  # nothing runs any more
+    is_final: bool = False  # and nothing more will be learnt
+    as_of: float | None = None  # set when this is only the last that was known
+
+
+def from_files(evidence: Evidence) -> Status | None:
+    """The state, where there is no need to ask Slurm."""
+    outcome, last = evidence.outcome, evidence.last
+    if outcome and outcome.attempts == len(evidence.attempts):
+        known = outcome.state, outcome.reason, outcome.exit_code, outcome.job_id, outcome.ended
+        return Status(*known, is_over=True, is_final=True)
+    if evidence.cluster is None:
+        return _local(evidence)
+    is_plain = last and not (last.stopped or evidence.record.requeue or evidence.notice)
+    if last and is_plain and last.exit_code == 0:
+        return replace(_as_recorded(evidence, last), is_final=True)
+    return None
+
+
+def decide(evidence: Evidence, sighting: Sighting, canceller: str | None = None) -> Status:
+    job, last = sighting.job, evidence.last
+    if job and last and last.job_id != job.id and last.started > job.submitted:
+        job = None  # an earlier job of this run
+    if job and not job.state.is_live and last and last.started > (job.ended or sighting.asked) + 5:
+        job = None  # it was requeued after that answer
+    if job and job.state.is_live:
+        status = _in_queue(evidence, job)
+    elif job and job.state is not State.UNKNOWN:
+        return _ended(evidence, job, sighting, canceller)
+    elif job or sighting.silence or sighting.job or sighting.asked < _queued_at(evidence):
+        status = _without_slurm(evidence)
+    else:
+        return _forgotten(evidence, sighting)
+    if not sighting.silence or status.is_over:
+        return status
+    as_of = max(sighting.asked, evidence.heartbeat, _queued_at(evidence))
+    age = human_time(evidence.now - as_of)
+    reason = f"As of {age} ago: Slurm does not answer ({sighting.silence.rstrip('.')})."
+    return replace(status, as_of=as_of, reason=reason)
+
+
+def _queued_at(evidence: Evidence) -> float:
+    return evidence.submission.at if evidence.submission else evidence.record.created
+
+
+def _local(evidence: Evidence) -> Status:
+    last = evidence.last
+    if last and last.ended:
+        return replace(_as_recorded(evidence, last), is_final=True)
+    if not (last or evidence.submission):
+        return _never_confirmed(evidence)
+    if evidence.alive is False:
+        if evidence.cancellation:
+            return Status(State.CANCELLED, _cancelled(evidence), is_over=True, is_final=True)
+        reason = "It was killed, or its machine restarted, before it could record its end."
+        ended = evidence.heartbeat or None
+        return Status(State.FAILED, reason, ended=ended, is_over=True, is_final=True)
+    as_of = max(evidence.heartbeat, _queued_at(evidence))
+    if evidence.alive is None and evidence.now - as_of > SILENT_AFTER_S:
+        reason = f"No sign of life for {human_time(evidence.now - as_of)}, on another machine."
+        is_over = evidence.now - as_of > _GIVE_UP_S
+        return Status(State.UNKNOWN, reason, as_of=as_of, is_over=is_over)
+    return Status(State.RUNNING)
+
+
+def _in_queue(evidence: Evidence, job: Job) -> Status:
+    last = evidence.last
+    is_current = last and last.job_id == job.id and last.restart >= job.restarts
+    if last and is_current and last.ended:
+        recorded = _as_recorded(evidence, last)
+        # A kill may be Slurm's doing, for memory or time, and it has not said so yet.
+        if evidence.notice or not (last.stopped or last.exit_code == 128 + signal.SIGKILL):
+            return recorded
+        return Status(State.RUNNING, "It is ending.", job_id=job.id)
+    if job.state is State.PENDING and not is_current:
+        reason = explain_wait(job.reason)
+        if job.started and job.started > evidence.now:
+            reason += f" Slurm expects it to start in {human_time(job.started - evidence.now)}."
+        return Status(State.PENDING, ("Requeued. " if last else "") + reason, job_id=job.id)
+    if job.state is State.SUSPENDED:
+        return Status(State.SUSPENDED, job_id=job.id)
+    silent = evidence.now - evidence.heartbeat if is_current else 0
+    reason = f"No sign of life for {human_time(silent)}." if silent > 4 * SILENT_AFTER_S else ""
+    return Status(State.RUNNING, reason, job_id=job.id)
+
+
+def _ended(evidence: Evidence, job: Job, sighting: Sighting, canceller: str | None) -> Status:
+    last, state = evidence.last, job.state
+    # Without cgroups, Slurm enforces memory by cancelling, and says why only in the log.
+    if evidence.notice is State.OUT_OF_MEMORY and state in (State.FAILED, State.CANCELLED):
+        state = State.OUT_OF_MEMORY
+    if last and last.ended:
+        exit_code, killer = last.exit_code, last.signal
+    else:
+        killer = job.signal if 0 < job.signal < signal.NSIG else None
+        exit_code = 128 + killer if killer else job.exit_code
+        exit_code = exit_code if exit_code or state is State.COMPLETED else None
+    ended = last.ended if last and last.ended else job.ended
+    awaits_name = (
+        state is State.CANCELLED
+        and not (canceller or evidence.cancellation)
+        and sighting.accounting is not Accounting.ABSENT
+        and evidence.now - (ended or 0) < _ACCOUNTING_LAG_S
+    )
+    reason = _why(evidence, state, exit_code, killer, canceller, job.nodes)
+    return Status(state, reason, exit_code, job.id, ended, is_over=True, is_final=not awaits_name)
+
+
+def _without_slurm(evidence: Evidence) -> Status:
+    last = evidence.last
+    if last and last.ended:
+        return _as_recorded(evidence, last)
+    if last:
+        return Status(State.RUNNING, job_id=last.job_id)
+    if evidence.submission:
+        return Status(State.PENDING, explain_wait(""), job_id=evidence.job_id)
+    return Status(State.PENDING if evidence.alive else State.UNKNOWN, "It is being submitted.")
+
+
+def _forgotten(evidence: Evidence, sighting: Sighting) -> Status:
+    """The controller answered and does not have the job, and accounting gave nothing."""
+    last = evidence.last
+    if not (last or evidence.submission):
+        never = _never_confirmed(evidence)
+        is_sure = sighting.accounting in (Accounting.ABSENT, Accounting.ANSWERED)
+        return never if is_sure else replace(never, is_final=False)
+    quiet = evidence.now - max(evidence.heartbeat, _queued_at(evidence))
+    is_final = sighting.accounting is Accounting.ABSENT or (
+        sighting.accounting is Accounting.ANSWERED and quiet > _GIVE_UP_S
+    )
+    if last and last.ended and (recorded := _as_recorded(evidence, last)).is_over:
+        return replace(recorded, is_final=is_final)
+    if last and not last.ended and evidence.alive is not False and quiet < SILENT_AFTER_S:
+        return Status(State.RUNNING, job_id=last.job_id)
+    state = State.CANCELLED if evidence.cancellation else evidence.notice
+    if state and not state.is_live:
+        reason = _why(evidence, state, None, None)
+    else:
+        lack = (
+            "does not answer" if sighting.accounting is Accounting.DOWN else "has no record of it"
+        )
+        state = State.UNKNOWN
+        reason = f"The job left the queue without recording its end, and accounting {lack}."
+    ended = evidence.heartbeat or None
+    return Status(state, reason, None, evidence.job_id, ended, is_over=True, is_final=is_final)
+
+
+def _never_confirmed(evidence: Evidence) -> Status:
+    age = evidence.now - evidence.record.created
+    if evidence.alive is not False and age < _SUBMITTING_S:
+        return Status(State.PENDING, "It is being submitted.")
+    reason = "Its submission was cut short, and no job came of it."
+    return Status(State.UNSUBMITTED, reason, is_over=True, is_final=age > _GIVE_UP_S)
+
+
+def _as_recorded(evidence: Evidence, last: Attempt) -> Status:
+    """The end as the agent saw it."""
+    if evidence.notice is State.PENDING:
+        return Status(State.PENDING, "Requeued.", job_id=last.job_id)
+    if evidence.notice and (last.stopped or last.exit_code):
+        state = evidence.notice
+    elif last.stopped and (evidence.cancellation or not last.job_id):
+        state = State.CANCELLED
+    else:
+        state = State.FAILED if last.exit_code else State.COMPLETED
+    may_return = evidence.record.requeue and state in (State.PREEMPTED, State.NODE_FAIL)
+    reason = _why(evidence, state, last.exit_code, last.signal)
+    return Status(state, reason, last.exit_code, last.job_id, last.ended, is_over=not may_return)
+
+
+def _why(
+    evidence: Evidence,
+    state: State,
+    exit_code: int | None,
+    killer: int | None,
+    canceller: str | None = None,
+    nodes: str = "",
+) -> str:
+    last = evidence.last
+    match state:
+        case State.CANCELLED:
+            return _cancelled(evidence, canceller)
+        case State.TIMEOUT:
+            return "It reached its time limit. Ask for more with `time`."
+        case State.OUT_OF_MEMORY:
+            return "It ran out of memory. Ask for more with `memory`."
+        case State.NODE_FAIL:
+            return f"Its node failed ({nodes or (last.node if last else 'unknown')})."
+        case State.PREEMPTED:
+            return "It was preempted by a job of higher priority."
+        case State.FAILED if last and last.error:
+            return last.error
+        case State.FAILED if not last:
+            return (
+                "The job ended before acai's agent started. "
+                "Check that the node can see the store, and the Python that acai is installed in."
+            )
+        case State.FAILED if killer:
+            return f"It was killed by signal {killer} ({signal.strsignal(killer)})."
+        case State.FAILED:
+            return f"The command exited with code {exit_code}."
+    return ""
+
+
+def _cancelled(evidence: Evidence, canceller: str | None = None) -> str:
+    who = canceller or (evidence.cancellation.user if evidence.cancellation else None)
+    return f"It was cancelled by {who}." if who else "It was cancelled."

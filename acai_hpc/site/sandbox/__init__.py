@@ -1,0 +1,1 @@
+"""A throwaway, real Slurm cluster in one folder."""

@@ -1,0 +1,39 @@
+"""Which cluster this machine's Slurm commands talk to. Clusters often share a home directory."""
+
+import os
+import re
+import time
+
+from acai_hpc.slurm import commands
+from acai_hpc.store import files
+from acai_hpc.store.paths import Store
+from acai_hpc.store.stamps import cache_path
+
+_KEEP_S = 3600
+
+
+class Cluster(files.Record, frozen=True, kw_only=True):
+    name: str
+    has_accounting: bool
+    asked: float
+
+
+def settings_key() -> tuple[str | None, ...]:
+    """The variables that can point one machine's commands at different clusters."""
+    return os.environ.get("SLURM_CONF"), os.environ.get("SLURM_CONF_SERVER")
+
+
+def local_cluster(store: Store) -> Cluster:
+    path = cache_path(store, "cluster", settings_key())
+    known = files.load_cache(path, Cluster)
+    if known and 0 <= time.time() - known.asked < _KEEP_S:
+        return known
+    text = commands.ask("scontrol", "show", "config")
+    config = dict(re.findall(r"^(\w+) *= (.*)$", text, re.MULTILINE))
+    cluster = Cluster(
+        name=config.get("ClusterName", ""),
+        has_accounting="slurmdbd" in config.get("AccountingStorageType", ""),
+        asked=time.time(),
+    )
+    files.save_cache(path, cluster)
+    return cluster

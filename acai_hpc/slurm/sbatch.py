@@ -1,0 +1,88 @@
+"""Handing a script to Slurm exactly once."""
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from acai_hpc.slurm import commands, jobs
+from acai_hpc.slurm.commands import SlurmError
+
+_SBATCH_TIMEOUT_S = 300  # sbatch itself retries a busy controller for about two minutes
+_SEARCH_PAUSES_S = (0, 1, 2, 4)
+
+# After these the request may have arrived. A failure to connect is not among them.
+_IN_DOUBT = re.compile(
+    r"timed out|Zero Bytes|Unexpected (message|missing socket)|Insane message|Connection reset"
+    r"|Broken pipe|(send|receive|shutdown) failure|Communication connection failure"
+)
+# What a job leaves in the environment. Inherited, it binds a new job to the old one's CPUs.
+_OF_A_JOB = re.compile(
+    r"SLURMD?_(?!(CONF|CONF_SERVER|JWT|SACK_SOCKET|CLUSTERS)$).*|SRUN_(CPUS_PER_TASK|DEBUG)"
+    r"|PMIX?_(?!MCA_).*|OMPI_COMM_.*|TORCHELASTIC_.*|MASTER_(ADDR|PORT)"
+    r"|(LOCAL_|GROUP_|ROLE_|NODE_)?(RANK|WORLD_SIZE)"
+    r"|(APPTAINERENV_)?ACAI_(RUN_ID|RUN_DIR|ATTEMPT|CONTEXT|OUTPUT_DIR|PROJECT_DIR|LENT|INVENTORY"
+    r"|PASS|PARAM_.*)"
+)
+# Which GPUs a job has is for Slurm to say, and a run is one job with one log.
+_NOT_FOR_SBATCH = re.compile(
+    r"(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|SBATCH_(ARRAY_INX|WAIT|ERROR|CPU_BIND.*)"
+)
+
+
+class UnconfirmedError(SlurmError):
+    """Slurm may or may not have the job."""
+
+
+def without_parent_job(environment: Mapping[str, str]) -> dict[str, str]:
+    kept = {name: value for name, value in environment.items() if not _OF_A_JOB.fullmatch(name)}
+    if "SLURM_JOB_ID" in environment:
+        kept.pop("TMPDIR", None)  # often a folder that goes with the job
+    if lent := environment.get("ACAI_LENT"):
+        kept.pop("UV_PROJECT", None)
+        entries = [entry for entry in kept.pop("PYTHONPATH", "").split(":") if entry != lent]
+        kept.update({"PYTHONPATH": ":".join(entries)} if any(entries) else {})
+    return kept
+
+
+def parse_job_id(stdout: str) -> tuple[str, str | None] | None:
+    """`id` or `id;cluster`, amid whatever a site's wrapper prints."""
+    pattern = r"^(?:(\d+)(?:;(\S+))?|Submitted batch job (\d+)(?: on cluster (\S+))?)\s*$"
+    matches = re.findall(pattern, stdout, re.MULTILINE)
+    if not matches:
+        return None
+    job_id, cluster, worded_id, worded_cluster = matches[-1]
+    return job_id or worded_id, cluster or worded_cluster or None
+
+
+def submit(
+    script: Path, options: Sequence[str], environment: Mapping[str, str], other_cluster: str | None
+) -> tuple[str, str | None, str]:
+    """Gives the job's id, its cluster if sbatch named one, and sbatch's warnings.
+
+    The options repeat the script's directives, because SBATCH_* variables would outrank those.
+    """
+    kept = {k: v for k, v in environment.items() if not _NOT_FOR_SBATCH.fullmatch(k)}
+    done = commands.run(["sbatch", "--parsable", *options, str(script)], kept, _SBATCH_TIMEOUT_S)
+    said = commands.complaint(done.stderr)
+    if done.returncode == 0 and (found := parse_job_id(done.stdout)):
+        return *found, said
+    if done.returncode in (1, 255) and said and not _IN_DOUBT.search(said):
+        remedy = (
+            "Nothing was submitted. Try again when Slurm is back."
+            if "connect failure" in said
+            else "Nothing was submitted. Check [resources] and [slurm] against `sinfo`."
+        )
+        raise SlurmError(f"Slurm refused the job: {said}.", remedy)
+    # Never submit again: look for the job instead.
+    for pause in _SEARCH_PAUSES_S:
+        time.sleep(pause)
+        with suppress(SlurmError):
+            if job := jobs.read_queue(other_cluster).get(script.parent.name):
+                return job.id, other_cluster, ""
+    raise UnconfirmedError(
+        f"Slurm did not confirm the job ({said or 'sbatch gave no job id'}), nor does it list it.",
+        f"If it arrives after all, `acai ls` shows it as {script.parent.name}. "
+        "Look there before you submit again.",
+    )

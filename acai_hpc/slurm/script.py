@@ -1,0 +1,143 @@
+"""The compiler: a description of a job in, a batch script out. It reads and writes nothing."""
+
+import re
+from shlex import join, quote
+from typing import Any
+
+from msgspec import Struct
+
+from acai_hpc.slurm import shell
+
+LENT_IN_IMAGE = "/.acai"
+
+
+class Mount(Struct, frozen=True):
+    source: str
+    target: str
+    read_only: bool = False
+
+
+class Container(Struct, frozen=True):
+    image: str
+    mounts: list[Mount] = []
+    inherit: list[str] = []
+
+
+class BatchJob(Struct, frozen=True, kw_only=True):
+    run_id: str
+    snapshot: str
+    run_folder: str
+    python: str  # the interpreter that has acai, for the agent
+    name: str
+    command: str
+    parameters: dict[str, Any] = {}
+    gpus: int = 0
+    gpu_type: str | None = None
+    cpus: int | None = None  # per node, like the rest
+    memory: str | None = None
+    time: str | None = None
+    nodes: int = 1
+    tasks_per_node: int = 1
+    qos: str | None = None
+    requeue: bool = False
+    options: dict[str, str | int | bool] = {}
+    setup: list[str] = []
+    variables: dict[str, str] = {}
+    container: Container | None = None
+
+    @property
+    def cpus_per_task(self) -> int | None:
+        return self.cpus // self.tasks_per_node if self.cpus else None
+
+
+def sbatch_options(job: BatchJob) -> list[str]:
+    gres = ":".join(filter(None, ["gpu", job.gpu_type, str(job.gpus)]))
+    options: dict[str, str | int | bool | None] = {
+        "job-name": job.name,
+        "nodes": job.nodes,
+        "ntasks-per-node": job.tasks_per_node,
+        "cpus-per-task": job.cpus_per_task,
+        "gres": gres if job.gpus else None,
+        "mem": job.memory,
+        "time": job.time,
+        "qos": job.qos,
+        "requeue" if job.requeue else "no-requeue": True,
+        **job.options,
+        # The log's path is relative, so no `%` in the folder is taken for a pattern.
+        "chdir": job.run_folder,
+        "output": "job.log",
+        "open-mode": "append",
+    }
+    return [
+        f"--{name}" if value is True else f"--{name}={value}"
+        for name, value in options.items()
+        if value is not None and value is not False
+    ]
+
+
+def compile_script(job: BatchJob) -> str:
+    agent = join([job.python, "-P", "-m", "acai_hpc.agent", job.run_folder])
+    parameters = {shell.parameter_variable(k): shell.as_text(v) for k, v in job.parameters.items()}
+    sections = [
+        [
+            "#!/bin/bash",
+            f"# acai run {job.run_id}, snapshot {job.snapshot[:12]}",
+            *map(directive, sbatch_options(job)),
+        ],
+        [
+            "# The agent unpacks the snapshot, runs the rest of this script in that copy,",
+            "# and records how it ends.",
+            f'[[ $1 == --unpacked ]] || exec {agent} "$0"',
+            "shift",
+        ],
+        [f"eval {quote(line)} || exit" for line in job.setup],
+        [f"export {name}={quote(text)}" for name, text in (job.variables | parameters).items()],
+        _launch(job),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+
+
+def directive(option: str) -> str:
+    """sbatch splits on white space, stops at `#`, and unescapes even between quotes."""
+    name, equals, value = option.partition("=")
+    if "\n" in value or "\r" in value:
+        return f"# {name} has a line break, so it is given on sbatch's command line."
+    if equals and not re.fullmatch(r"[\w.,:/=+@%-]+", value, re.ASCII):
+        value = '"' + re.sub(r"""([\\"'#])""", r"\\\1", value) + '"'
+    return f"#SBATCH {name}{equals}{value}"
+
+
+def _launch(job: BatchJob) -> list[str]:
+    command = quote(shell.fill(job.command, job.parameters))
+    srun = ""
+    if job.nodes * job.tasks_per_node > 1:
+        # Slurm 22.05 does not hand sbatch's --cpus-per-task on to srun.
+        cpus = f" --cpus-per-task={job.cpus_per_task}" if job.cpus else ""
+        srun = f"${{SLURM_JOB_ID:+srun --kill-on-bad-exit=1 --export=ALL{cpus}}} "
+    if not job.container:
+        return [f'exec {srun}/bin/sh "$ACAI_LENT/enter.sh" {command}']
+    wants_gpus = job.gpus or any(
+        name.startswith("gpus") or (name == "gres" and re.search("gpu|shard|mps", str(value)))
+        for name, value in job.options.items()
+    )
+    words = [
+        f'exec {srun}/bin/bash "$ACAI_LENT/apptainer.sh"',
+        'apptainer exec --cleanenv --no-eval --pwd "$PWD"' + (" --nv" if wants_gpus else ""),
+        *(f"--mount {quote(_mount(mount))}" for mount in job.container.mounts),
+        quote(job.container.image),
+        f"/bin/sh {LENT_IN_IMAGE}/enter.sh {command}",
+    ]
+    passed = join([*job.variables, *job.container.inherit])
+    return [
+        *([f"export ACAI_PASS={quote(passed)}"] if passed else []),
+        " \\\n  ".join(words),
+    ]
+
+
+def _mount(mount: Mount) -> str:
+    """One CSV record. Unlike --bind, this takes a path with a comma or a colon."""
+    fields = ["type=bind", f"src={mount.source}", f"dst={mount.target}"]
+    return ",".join(
+        '"' + field.replace('"', '""') + '"' if re.search(r'[",\r\n]', field) else field
+        for field in fields + ["ro"] * mount.read_only
+    )

@@ -1,0 +1,52 @@
+"""Telling one process from a later one that got the same id."""
+
+import os
+from typing import Self
+
+from msgspec import Struct
+
+HOST = os.uname().nodename
+
+
+def _status(pid: int) -> list[bytes] | None:
+    """The fields of /proc/PID/stat after the name, or None once the process has ended."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return fields if fields and fields[0] != b"Z" else None
+
+
+class Process(Struct, frozen=True, array_like=True):
+    host: str
+    pid: int
+    start_ticks: int
+
+    @classmethod
+    def of(cls, pid: int) -> Self:
+        status = _status(pid)
+        return cls(HOST, pid, int(status[19]) if status else -1)
+
+    def is_alive(self) -> bool | None:
+        """None when it is on another machine, where this one cannot look."""
+        if self.host != HOST:
+            return None
+        return self.start_ticks >= 0 and Process.of(self.pid) == self
+
+    def signal(self, number: int) -> None:
+        try:
+            if self.is_alive():
+                os.kill(self.pid, number)
+        except ProcessLookupError:
+            pass
+
+    def descendants(self) -> list["Process"]:
+        children: dict[int, list[Process]] = {}
+        for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+            if status := _status(pid):
+                children.setdefault(int(status[1]), []).append(Process(HOST, pid, int(status[19])))
+        found = children.pop(self.pid, []) if self.is_alive() else []
+        for process in found:
+            found.extend(children.pop(process.pid, []))
+        return found

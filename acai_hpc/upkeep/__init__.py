@@ -1,0 +1,1 @@
+"""Work that spans the whole store: checking it and collecting its garbage."""

@@ -1,0 +1,122 @@
+"""Freeing what no run needs, safely beside submissions. store/content.py gives the protocol."""
+
+import os
+import shutil
+import time
+from contextlib import suppress
+
+from msgspec import Struct
+
+from acai_hpc.runs import removal, tracking
+from acai_hpc.runs.finding import all_runs
+from acai_hpc.slurm.states import State
+from acai_hpc.store import content, packs
+from acai_hpc.store.errors import AcaiError
+from acai_hpc.store.paths import Store, list_folder
+
+_ABANDONED_AFTER_S = 86_400
+_UNUSED_CACHE_S = 30 * 86_400
+_LONGEST_WAIT_S = 60
+
+
+class Collection(Struct, frozen=True):
+    files: int
+    bytes: int
+
+
+def collect(store: Store, dry_run: bool = False) -> Collection:
+    if not dry_run:
+        _clear_leftovers(store)
+    garbage = _unpinned(store, list_folder(store.content))
+    if not dry_run:
+        mark = content.ASIDE + os.urandom(4).hex()
+        hidden = [name for name in (_hide(store, name, mark) for name in garbage) if name]
+        garbage = []
+        try:
+            if hidden:
+                _await_submissions(store)
+                garbage = _unpinned(store, hidden)
+        finally:
+            for name in set(hidden).difference(garbage):
+                _restore(store, name)
+    sizes = []
+    for name in garbage:
+        with suppress(FileNotFoundError):
+            size = (store.content / name).stat().st_size
+            if not dry_run:
+                (store.content / name).unlink()
+            sizes.append(size)
+    if not dry_run and store.content.exists():
+        names = list_folder(store.content)
+        for name in names:  # left hidden by a gc that was killed
+            if content.ASIDE in name:
+                _restore(store, name)
+        packs.Catalogue(store).rebuild(name for name in names if name.endswith(packs.SUFFIX))
+    return Collection(len(sizes), sum(sizes))
+
+
+def _unpinned(store: Store, names: list[str]) -> list[str]:
+    pinned: set[str] = set()
+    for folder in all_runs(store):
+        try:
+            pinned.update(folder.record().pins)
+        except AcaiError as error:
+            if folder.path.exists():
+                cause = (
+                    f"Nothing was freed, as what run {folder.id} needs is unknown. {error.cause}"
+                )
+                raise AcaiError(cause, error.remedy) from None
+    return [name for name in names if name.partition(content.ASIDE)[0] not in pinned]
+
+
+def _hide(store: Store, name: str, mark: str) -> str | None:
+    if content.ASIDE in name:
+        return name
+    with suppress(FileNotFoundError):
+        os.rename(store.content / name, store.content / (name + mark))
+        return name + mark
+    return None
+
+
+def _restore(store: Store, hidden: str) -> None:
+    name, _, mark = hidden.partition(content.ASIDE)
+    with suppress(FileNotFoundError):
+        if mark != content.DAMAGED:
+            os.rename(store.content / hidden, store.content / name)
+
+
+def _await_submissions(store: Store) -> None:
+    """Any that began before now may have counted on a file that was just hidden."""
+    deadline = time.monotonic() + _LONGEST_WAIT_S
+    for name in list_folder(store.staging):
+        while (store.staging / name).exists() and not _is_abandoned(store, name):
+            if time.monotonic() > deadline:
+                raise AcaiError(
+                    f"Nothing was freed, as a submission is under way ({store.staging / name}).",
+                    "Run `acai gc` again when it has ended.",
+                )
+            time.sleep(0.05)
+
+
+def _is_abandoned(store: Store, name: str) -> bool:
+    try:
+        alive = content.staging_owner(name).is_alive()
+        age = time.time() - (store.staging / name).stat().st_mtime
+    except (ValueError, FileNotFoundError):
+        return True
+    return alive is False or (alive is None and age > _ABANDONED_AFTER_S)
+
+
+def _clear_leftovers(store: Store) -> None:
+    for name in list_folder(store.staging):
+        if _is_abandoned(store, name):
+            shutil.rmtree(store.staging / name, ignore_errors=True)
+    # Tracking also tidies the work tree of each job that was killed.
+    for run in tracking.track_all(all_runs(store)):
+        status = run.status if isinstance(run, tracking.Tracked) else None
+        if status and status.state is State.UNSUBMITTED and status.is_final:
+            removal.remove(run, keep_outputs=True)
+    for path in store.cache.glob("*/*"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > _UNUSED_CACHE_S:
+                path.unlink()
