@@ -1,6 +1,5 @@
 """Running the command so that signals reach it, and its end reaches Slurm, as if unwrapped."""
 
-import ctypes
 import os
 import resource
 import signal
@@ -17,7 +16,8 @@ WATCHED = _FORWARDED | {signal.SIGCHLD, signal.SIGCONT}
 
 _LOCAL_KILL_WAIT_S = 10
 _LONGEST_GRACE_S = 600  # Slurm's KillWait normally ends it first
-_PR_SET_PDEATHSIG = 1
+# Ends the command's processes if the agent is killed, which closes this shell's input.
+_GUARD = 'trap "" TERM INT HUP QUIT; read -r _ || kill -KILL -- "-$0"'
 
 
 def told_to_stop() -> bool:
@@ -28,14 +28,24 @@ def supervise(
     command: list[str], environment: dict[str, str], local: bool, each_second: Callable[[], None]
 ) -> tuple[int, bool]:
     """Gives the return code, and whether we were told to stop. WATCHED must be blocked."""
-    prctl = ctypes.CDLL(None).prctl
+    child = subprocess.Popen(
+        command,
+        env=environment,
+        process_group=0,  # or `scancel --full` would reach it both directly and through us
+        preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, []),
+    )
+    guard_command = ["/bin/bash", "-c", _GUARD, str(child.pid)]
+    with subprocess.Popen(guard_command, env={}, stdin=subprocess.PIPE, process_group=0) as guard:
+        stopped = _attend(child, local, each_second)
+        if stopped:
+            grace_s = _LOCAL_KILL_WAIT_S if local else _LONGEST_GRACE_S
+            _let_group_finish(child.pid, each_second, grace_s)
+        _signal_group(child.pid, signal.SIGKILL)  # as Slurm does, once a batch script has ended
+        guard.kill()
+    return child.returncode, stopped
 
-    def prepare_child() -> None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
-    # A group of its own, or `scancel --full` would reach it both directly and through us.
-    child = subprocess.Popen(command, env=environment, process_group=0, preexec_fn=prepare_child)
+def _attend(child: subprocess.Popen[bytes], local: bool, each_second: Callable[[], None]) -> bool:
     stopped_at = continued_at = None
     while child.poll() is None:
         received = signal.sigtimedwait(WATCHED, 1)
@@ -55,11 +65,7 @@ def supervise(
             child.send_signal(number)
         if local and stopped_at and now - stopped_at > _LOCAL_KILL_WAIT_S:
             _signal_group(child.pid, signal.SIGKILL)
-    stopped = bool(stopped_at) or told_to_stop()
-    if stopped:
-        _let_group_finish(child.pid, each_second, _LOCAL_KILL_WAIT_S if local else _LONGEST_GRACE_S)
-    _signal_group(child.pid, signal.SIGKILL)  # as Slurm does, once a batch script has ended
-    return child.returncode, stopped
+    return bool(stopped_at) or told_to_stop()
 
 
 def _let_group_finish(group: int, each_second: Callable[[], None], limit_s: float) -> None:

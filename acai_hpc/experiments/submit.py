@@ -21,6 +21,7 @@ from acai_hpc.slurm import sbatch, script
 from acai_hpc.slurm.cluster import local_cluster
 from acai_hpc.slurm.commands import SlurmError
 from acai_hpc.store import content, files
+from acai_hpc.store.errors import UsageError
 from acai_hpc.store.paths import Store, make_private_folder
 from acai_hpc.store.process import Process
 from acai_hpc.store.run_folder import RunFolder, RunRecord, Submission, new_run_id
@@ -42,6 +43,11 @@ def submit(
     dry_run: bool = False,
 ) -> Submitted:
     folder = RunFolder(store.runs / new_run_id())
+    if "\\" in str(store.root) and not local:
+        raise UsageError(
+            f"Slurm cannot write a log under {store.root}, since it drops backslashes.",
+            "Set ACAI_HOME to a path without one.",
+        )
     with nullcontext() if dry_run else content.open_staging(store, folder.id) as staging:
         frozen = prepare(content.Deposit(store, staging))
         here = None if local or dry_run else local_cluster(store).name

@@ -63,9 +63,8 @@ def sbatch_options(job: BatchJob) -> list[str]:
         "qos": job.qos,
         "requeue" if job.requeue else "no-requeue": True,
         **job.options,
-        # The log's path is relative, so no `%` in the folder is taken for a pattern.
         "chdir": job.run_folder,
-        "output": "job.log",
+        "output": f"{job.run_folder}/job.log".replace("%", "%%"),  # or %j would be expanded
         "open-mode": "append",
     }
     return [

@@ -116,6 +116,14 @@ def reject(store: Store, name: str) -> DamagedError:
     )
 
 
+def restore(store: Store, hidden: str) -> None:
+    """Give a file that gc set aside its name back."""
+    name, _, mark = hidden.partition(ASIDE)
+    with suppress(FileNotFoundError):
+        if mark != DAMAGED:
+            os.rename(store.content / hidden, store.content / name)
+
+
 def check_whole(store: Store, name: str) -> None:
     """Check a file whose name is the hash of all its bytes."""
     with open_content(store, name) as file:
@@ -125,6 +133,9 @@ def check_whole(store: Store, name: str) -> None:
 
 def check_image(store: Store, image: Image) -> None:
     """Hashing gigabytes would hold GPUs idle, so that is done only if the file was touched."""
+    if not (store.content / image.name).exists():  # Apptainer can only open it by its own name
+        for path in store.content.glob(f"{image.name}{ASIDE}*"):
+            restore(store, path.name)
     with suppress(FileNotFoundError):
         status = (store.content / image.name).stat()
         if (status.st_size, status.st_mtime_ns) == (image.size, image.mtime_ns):

@@ -38,7 +38,7 @@ def collect(store: Store, dry_run: bool = False) -> Collection:
                 garbage = _unpinned(store, hidden)
         finally:
             for name in set(hidden).difference(garbage):
-                _restore(store, name)
+                content.restore(store, name)
     sizes = []
     for name in garbage:
         with suppress(FileNotFoundError):
@@ -50,7 +50,7 @@ def collect(store: Store, dry_run: bool = False) -> Collection:
         names = list_folder(store.content)
         for name in names:  # left hidden by a gc that was killed
             if content.ASIDE in name:
-                _restore(store, name)
+                content.restore(store, name)
         packs.Catalogue(store).rebuild(name for name in names if name.endswith(packs.SUFFIX))
     return Collection(len(sizes), sum(sizes))
 
@@ -76,13 +76,6 @@ def _hide(store: Store, name: str, mark: str) -> str | None:
         os.rename(store.content / name, store.content / (name + mark))
         return name + mark
     return None
-
-
-def _restore(store: Store, hidden: str) -> None:
-    name, _, mark = hidden.partition(content.ASIDE)
-    with suppress(FileNotFoundError):
-        if mark != content.DAMAGED:
-            os.rename(store.content / hidden, store.content / name)
 
 
 def _await_submissions(store: Store) -> None:

@@ -18,7 +18,7 @@ from acai_hpc.site.sandbox import config
 from acai_hpc.site.sandbox.keeper import Started
 from acai_hpc.slurm import commands
 from acai_hpc.store import files
-from acai_hpc.store.errors import AcaiError, UsageError
+from acai_hpc.store.errors import AcaiError, DamagedError, UsageError
 from acai_hpc.store.process import HOST, Process
 
 PACKAGES = (
@@ -110,8 +110,14 @@ class Sandbox:
             )
         if folder.exists() and folder.stat().st_uid != os.getuid():
             raise AcaiError(f"{folder} belongs to another user.", "Choose another folder.")
-        if folder.exists() and os.listdir(folder) and not self._layout_file.exists():
+        if folder.exists() and os.listdir(folder) and not self._is_a_sandbox():
             raise AcaiError(f"{folder} holds other files than a sandbox.", "Choose a new folder.")
+
+    def _is_a_sandbox(self) -> bool:
+        with suppress(DamagedError):
+            layout = files.load(self._layout_file, config.Layout)
+            return layout is not None and layout.folder == str(self.folder)
+        return False
 
     def _lay_out(self, accounting: bool, extra: list[str]) -> config.Layout:
         self.folder.mkdir(parents=True, exist_ok=True)

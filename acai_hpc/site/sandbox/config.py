@@ -70,7 +70,7 @@ def _slurm_conf(layout: Layout) -> str:
         "ProctrackType=proctrack/linuxproc",
         "TaskPlugin=task/none",
         "MpiDefault=none",
-        "# Without cgroups, memory is enforced by polling, for jobs that ask for an amount.",
+        "# Without cgroups, memory limits are enforced by polling.",
         "JobAcctGatherType=jobacct_gather/linux",
         "JobAcctGatherFrequency=5",
         "JobAcctGatherParams=OverMemoryKill",
