@@ -68,6 +68,7 @@ def _run_command(
         each_second=journal.tick,
     )
     with suppress(AcaiError, OSError, ValueError):
+        folder.context_file.unlink(missing_ok=True)
         _compare_packages(folder, record, journal)
         if returncode > 0 and not stopped:
             from acai_hpc.agent.hints import explain_failure

@@ -1,7 +1,8 @@
 """The RUN argument."""
 
+from functools import partial
+
 import click
-from click.shell_completion import CompletionItem
 
 from acai_hpc.runs.finding import find_run, run_ids
 from acai_hpc.store.paths import Store
@@ -18,12 +19,12 @@ class _RunType(click.ParamType[RunFolder | None]):
             return None
         return find_run(Store.from_environment(), value)
 
-    def shell_complete(
-        self, ctx: click.Context, param: click.Parameter, incomplete: str
-    ) -> list[CompletionItem]:
-        return [CompletionItem(name) for name in run_ids(Store.from_environment(), incomplete)]
+
+def _complete(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    return run_ids(Store.from_environment(), incomplete)
 
 
-RUN = _RunType()
-one_run = click.argument("folder", metavar="RUN", type=RUN)
-several_runs = click.argument("folders", metavar="RUN...", type=RUN, nargs=-1, required=True)
+_argument = partial(click.argument, type=_RunType(), shell_complete=_complete)
+one_run = _argument("folder", metavar="RUN")
+several_runs = _argument("folders", metavar="RUN...", nargs=-1, required=True)
+any_runs = _argument("folders", metavar="[RUN]...", nargs=-1)

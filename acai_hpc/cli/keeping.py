@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from acai_hpc.cli.arguments import RUN, one_run, several_runs
+from acai_hpc.cli.arguments import any_runs, one_run, several_runs
 from acai_hpc.cli.output import json_option, one_line, print_json, say
 from acai_hpc.runs import removal
 from acai_hpc.runs.finding import all_runs
@@ -37,7 +37,7 @@ def checkout(folder: RunFolder, target: Path, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("folders", metavar="[RUN]...", type=RUN, nargs=-1)
+@any_runs
 @json_option
 def verify(folders: tuple[RunFolder, ...], as_json: bool) -> int:
     """Check stored code and images against their hashes.

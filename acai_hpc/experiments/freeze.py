@@ -40,15 +40,15 @@ def freeze(selection: Selection, deposit: Deposit, remember: bool = True) -> Cod
         for path in sorted(selection.files):
             status = selection.files[path]
             stamp, known = stamps.stamp_of(status), last.digests.get(path)
-            if stat.S_ISDIR(status.st_mode):
+            if known and known[0] == stamp and known[1] in homes:
+                entries.append(Entry(path, _mode(status), status.st_size, known[1]))
+                seen[path] = known
+            elif stat.S_ISDIR(status.st_mode):
                 entries.append(Entry(path, stat.S_IFDIR, 0, b""))
             elif stat.S_ISLNK(status.st_mode):
                 target = _link_target(base, path)
                 entries.append(Entry(path, stat.S_IFLNK, len(target), writer.add(target)))
                 live_links += [shown(path)] if os.path.isabs(target) else []
-            elif known and known[0] == stamp and known[1] in homes:
-                entries.append(Entry(path, _mode(status), status.st_size, known[1]))
-                seen[path] = known
             elif (data := _read(base, path)) is not None:
                 entries.append(Entry(path, _mode(status), len(data), writer.add(data)))
                 if stamp[0] < horizon and len(data) == status.st_size:

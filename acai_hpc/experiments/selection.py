@@ -53,30 +53,34 @@ class Selection:
         return commit
 
     def _add_tracked(self, paths: list[bytes]) -> None:
-        under_excluded = tuple(path + b"/" for path in self._excluded)
         real_folders = {b"": True}
         for path in paths:
-            if path in self._excluded or path.startswith(under_excluded):
-                continue
             folder = path.rpartition(b"/")[0]
             if folder not in real_folders:
                 real_folders[folder] = self._is_real_folder(folder, real_folders)
-            # Otherwise a link took the folder's place, and git lists that link as untracked.
-            if real_folders[folder] and (status := self._status(path)):
-                if not stat.S_ISDIR(status.st_mode):
-                    self._add(path, status)
-                elif os.path.exists(self._base + path + b"/.git"):
-                    self._add_repository(path + b"/")
-                elif not os.listdir(self._base + path):
-                    self.missing_submodules.append(shown(path))
-                else:
-                    self._add_untracked([path + b"/"], _IgnoreFiles(self._base))
+            if not real_folders[folder] or path in self._excluded:
+                continue
+            if not (status := self._status(path)):
+                continue
+            if not stat.S_ISDIR(status.st_mode):
+                self._add(path, status)
+            elif os.path.exists(self._base + path + b"/.git"):
+                self._add_repository(path + b"/")
+            elif not os.listdir(self._base + path):
+                self.missing_submodules.append(shown(path))
+            else:
+                self._add_untracked([path + b"/"], _IgnoreFiles(self._base))
 
     def _is_real_folder(self, folder: bytes, known: dict[bytes, bool]) -> bool:
+        """False if it is excluded, or if a link took its place, which git lists as untracked."""
         parent = folder.rpartition(b"/")[0]
         if parent not in known:
             known[parent] = self._is_real_folder(parent, known)
-        return known[parent] and not os.path.islink(self._base + folder)
+        return (
+            known[parent]
+            and folder not in self._excluded
+            and not os.path.islink(self._base + folder)
+        )
 
     def _add_untracked(self, paths: list[bytes], ignorer: Ignorer, filtered: bool = False) -> None:
         """A level at a time, so that git is asked once per level. Folders end with a slash."""

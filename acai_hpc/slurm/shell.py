@@ -1,9 +1,10 @@
 """Putting values into a user's shell command as data, never as syntax."""
 
-import json
 import re
 from collections.abc import Mapping
 from typing import Any
+
+import msgspec
 
 from acai_hpc.store.errors import UsageError
 
@@ -25,9 +26,7 @@ def parameter_variable(name: str) -> str:
 
 
 def as_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return str(value) if isinstance(value, str | float) else msgspec.json.encode(value).decode()
 
 
 def fill(command: str, parameters: Mapping[str, Any]) -> str:
