@@ -1,6 +1,7 @@
 """One attempt from start to end: check, unpack, run, tidy, record."""
 
 import os
+import re
 import signal
 import time
 from contextlib import suppress
@@ -69,6 +70,8 @@ def _run_command(
     )
     with suppress(AcaiError, OSError, ValueError):
         folder.context_file.unlink(missing_ok=True)
+        if returncode in (128 + signal.SIGTERM, 128 + signal.SIGKILL) and not stopped:
+            returncode = _first_failure(folder, journal) or returncode
         _compare_packages(folder, record, journal)
         if returncode > 0 and not stopped:
             from acai_hpc.agent.hints import explain_failure
@@ -77,6 +80,13 @@ def _run_command(
             if hint := explain_failure(record, tail):
                 journal.note(hint)
     return returncode, stopped
+
+
+def _first_failure(folder: RunFolder, journal: Journal) -> int | None:
+    """srun gives the highest code, which is that of the tasks that it killed after one failed."""
+    tail = files.read_tail(folder.log, journal.attempt.log_offset, limit=1 << 20)
+    found = re.search(r"srun: error: \S+ tasks? \S+ Exited with exit code (\d+)", tail)
+    return int(found[1]) if found else None
 
 
 def _compare_packages(folder: RunFolder, record: RunRecord, journal: Journal) -> None:

@@ -1,6 +1,7 @@
 """What the job is told about its run: environment variables, and the same as a JSON file."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,13 @@ from acai_hpc.store import files
 from acai_hpc.store.run_folder import RunFolder, RunRecord
 
 LENT = Path(__file__).with_name("lent")
+
+
+def agent_command() -> list[str]:
+    """-E keeps the job's PYTHONPATH from the agent, unless that is how acai itself is found."""
+    entries = map(os.path.realpath, filter(None, os.environ.get("PYTHONPATH", "").split(":")))
+    is_needed = os.path.realpath(LENT.parents[2]) in entries or "PYTHONHOME" in os.environ
+    return [sys.executable, "-P" if is_needed else "-EP", "-m", "acai_hpc.agent"]
 
 
 class Context(files.Record, frozen=True, kw_only=True):
@@ -27,7 +35,7 @@ def context_of(record: RunRecord, attempt: int) -> Context:
         name=record.name,
         attempt=attempt,
         snapshot=record.snapshot,
-        parameters=record.parameters,
+        parameters=record.parameters_in(record.output),
         output_dir=record.output,
         project_dir=record.project,
         links=record.links,
@@ -44,6 +52,7 @@ def job_environment(folder: RunFolder, record: RunRecord, attempt: int) -> dict[
         "ACAI_CONTEXT": str(folder.context_file),
         "ACAI_OUTPUT_DIR": record.output,
         "ACAI_PROJECT_DIR": record.project,
+        "ACAI_DIRECTORY": record.directory,
         "ACAI_LENT": str(LENT),
         "PWD": str(copy / record.directory),
         # The copy is no repository, and git must not act on one that it finds further up.
@@ -61,6 +70,7 @@ def job_environment(folder: RunFolder, record: RunRecord, attempt: int) -> dict[
         if uv_project := _live_uv_project(project, record.directory):
             # Left to find the copy, `uv run` would re-point the user's environment at it.
             environment.setdefault("UV_PROJECT", str(uv_project))
+            environment.setdefault("UV_NO_SYNC", "1")  # nor may it follow later edits to the lock
     return environment
 
 
@@ -74,4 +84,7 @@ def _frozen(entry: str, project: Path, copy: Path) -> str:
 
 def _live_uv_project(project: Path, directory: str) -> Path | None:
     folders = [project / folder for folder in (Path(directory), *Path(directory).parents)]
+    venv = os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv")
+    if not any(os.path.exists(path / venv) for path in folders):
+        return None  # uv then makes one in the copy, from the frozen lock file
     return next((path for path in folders if os.path.exists(path / "pyproject.toml")), None)

@@ -16,16 +16,14 @@ from acai_hpc.store.packs import PackReader
 from acai_hpc.store.paths import Store, make_private_folder
 from acai_hpc.store.run_folder import RunRecord
 
+DRAFT = ".unpacking"
+
 
 def is_cache(folder: os.DirEntry[bytes]) -> bool:
     """Bytecode, or a hidden folder that declares itself a cache, as uv's and pytest's do."""
     return folder.name == b"__pycache__" or (
         folder.name.startswith(b".") and os.path.exists(folder.path + b"/CACHEDIR.TAG")
     )
-
-
-def draft_folder(record: RunRecord) -> Path:
-    return Path(f"{record.output}.unpacking")
 
 
 def _move_missing(source: Path, target: Path) -> None:
@@ -40,7 +38,7 @@ class WorkTree:
     def __init__(self, store: Store, record: RunRecord) -> None:
         self.record = record
         self.root = Path(record.output)
-        self._draft = draft_folder(record)
+        self._draft = record.own_folder / DRAFT
         self._base = os.fsencode(self.root) + b"/"
         self._reader = PackReader(store, record.packs)
         self._entries = trees.read_tree(self._reader, record.code)

@@ -57,7 +57,7 @@ def _python_for(command: str, folder: Path) -> str | None:
         return next((str(path) for path in environments if os.path.exists(path)), None)
     first = re.match(r"\s*(\S*python[\d.]*)(\s|$)", command)
     if first and "/" in first[1]:
-        return shutil.which(folder / os.path.expanduser(first[1]))
+        return shutil.which(os.path.join(folder, os.path.expanduser(first[1])))
     return shutil.which(first[1] if first else "python") or shutil.which("python3")
 
 

@@ -29,6 +29,19 @@ def project_root(folder: Path) -> Path:
     return folder
 
 
+def live_project(root: Path) -> Path:
+    """A job that submits from its private copy is still working on its own project."""
+    is_copy = str(root) == os.environ.get("ACAI_OUTPUT_DIR")
+    return Path(os.environ.get("ACAI_PROJECT_DIR", root)) if is_copy else root
+
+
+def shell_spelling(root: Path) -> Path:
+    """The root as $PWD has it, with the symbolic links through which the user came."""
+    logical = Path(os.environ.get("PWD", "/"))
+    folders = (logical, *logical.parents)
+    return next((path for path in folders if os.path.realpath(path) == str(root)), root)
+
+
 def outputs_root(store: Store, project: Path, create: bool) -> Path:
     """On the project's file system, and if possible outside the project, so as to outlast it."""
     if configured := os.environ.get("ACAI_OUTPUTS"):

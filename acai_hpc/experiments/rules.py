@@ -17,12 +17,16 @@ _SOURCE = re.compile(
     rb"|java|scala|js|ts|sql|ya?ml|toml|cfg|ini|gin|jsonnet|def)$",
     re.IGNORECASE,
 )
+# .env in its many spellings, editors' copies of it, and other tools' credentials.
 _SECRET = re.compile(
-    rb"(?:^|/)(?:\.envrc|[^/]*\.env|\.env[.-](?!(?:example|sample|template)$)[^/]*)$", re.IGNORECASE
+    rb"(^|/)(#?\.env(?![.-](example|sample|template)$)(rc)?([.~#_-][^/]*)?(/|$)"
+    rb"|\.(netrc|pypirc|git-credentials|aws|ssh)(/|$))",
+    re.IGNORECASE,
 )
+_NAMED_ENV = re.compile(rb"[^/]\.env(~|\.(bak|old|orig|local))?$", re.IGNORECASE)
 _TOOLING = re.compile(
     rb"\.git|\.hg|\.svn|__pycache__|node_modules|\.ipynb_checkpoints|\.tox|\.nox|\.cache"
-    rb"|\.(pytest|mypy|ruff)_cache|\.ssh|\.nfs[0-9a-f]{16,}|.*\.sw[op]|(.*-)?acai-outputs"
+    rb"|\.(pytest|mypy|ruff)_cache|\.nfs[0-9a-f]{16,}|.*\.sw[op]|(.*-)?acai-outputs"
 )
 _FOLDERS_TO_PEEK_INTO = 64
 
@@ -31,8 +35,11 @@ def is_source(name: bytes) -> bool:
     return _SOURCE.search(name) is not None
 
 
-def is_secret(path: bytes) -> bool:
-    return b".env" in path.lower() and _SECRET.search(path) is not None
+def is_secret(path: bytes, tracked: bool = False) -> bool:
+    """A committed `hparams.env` is a setting. An untracked `prod.env` is taken for a secret."""
+    if (path.startswith((b".", b"#")) or b"/." in path or b"/#" in path) and _SECRET.search(path):
+        return True
+    return not tracked and _NAMED_ENV.search(path) is not None
 
 
 def is_tooling(name: bytes) -> bool:

@@ -23,6 +23,8 @@ class Selection:
         self.files: dict[bytes, os.stat_result] = {}
         self.left_out: dict[str, str] = {}  # a path, and how large it is
         self.missing_submodules: list[str] = []
+        self.withheld: list[str] = []  # tracked, but secret
+        self.live_code: list[str] = []  # tracked source files that an excluded path covers
         self.commit: str | None = None
         self._base = os.fsencode(root) + b"/"
         self._excluded = {os.fsencode(path) for path in excluded}
@@ -59,10 +61,14 @@ class Selection:
             if folder not in real_folders:
                 real_folders[folder] = self._is_real_folder(folder, real_folders)
             if not real_folders[folder] or path in self._excluded:
+                if rules.is_source(path) and self._status(path):
+                    self.live_code.append(shown(path))
                 continue
             if not (status := self._status(path)):
                 continue
-            if not stat.S_ISDIR(status.st_mode):
+            if rules.is_secret(path, tracked=True):
+                self.withheld.append(shown(path))
+            elif not stat.S_ISDIR(status.st_mode):
                 self._add(path, status)
             elif os.path.exists(self._base + path + b"/.git"):
                 self._add_repository(path + b"/")
@@ -90,7 +96,9 @@ class Selection:
             below: list[bytes] = []
             for path in paths:
                 folder, _, name = path.rstrip(b"/").rpartition(b"/")
-                if path in ignored or path.rstrip(b"/") in self._excluded or rules.is_tooling(name):
+                if path in ignored or path.rstrip(b"/") in self._excluded:
+                    continue
+                if rules.is_tooling(name) or rules.is_secret(path):
                     continue
                 if path.endswith(b"/"):
                     below += self._enter(path)
@@ -160,7 +168,7 @@ class Selection:
             raise unreadable(path) from None
 
     def _add(self, path: bytes, status: os.stat_result) -> None:
-        if stat.S_IFMT(status.st_mode) not in _KINDS or rules.is_secret(path):
+        if stat.S_IFMT(status.st_mode) not in _KINDS:
             return
         if status.st_size > rules.LARGEST_FILE:
             self.left_out[shown(path)] = human_size(status.st_size)

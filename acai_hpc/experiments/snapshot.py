@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from acai_hpc.environments.host import probe_python
 from acai_hpc.experiments import git
 from acai_hpc.experiments.freeze import Code, freeze
+from acai_hpc.experiments.live_paths import with_frozen_paths
+from acai_hpc.experiments.project import live_project
 from acai_hpc.experiments.selection import Selection
 from acai_hpc.experiments.spec import Spec
-from acai_hpc.slurm.shell import CODE_ROOT
 from acai_hpc.store import files
 from acai_hpc.store.content import Deposit, Image
 from acai_hpc.store.errors import UsageError
@@ -63,11 +64,11 @@ def take_snapshot(spec: Spec, root: Path, folder: Path, start: Path, deposit: De
     # With setup lines, which Python the job gets is only known on the node.
     is_shell_python = not (image or spec.environment.setup)
     inventory = probe_python(spec.command, start, deposit) if is_shell_python else None
+    spec = with_frozen_paths(spec, root, selection.files)
     environment = replace(spec.environment, image=None, binds=_binds(spec, folder))
-    command = _with_frozen_paths(spec.command, root, selection)
     snapshot = Snapshot(
         spec=replace(
-            spec, command=command, links=list(links), environment=environment,
+            spec, links=list(links), environment=environment,
             name=None, code_repo=None, code_version=None,
         ),
         code=code.tree,
@@ -80,7 +81,7 @@ def take_snapshot(spec: Spec, root: Path, folder: Path, start: Path, deposit: De
         id=deposit.put(snapshot),
         snapshot=snapshot,
         name=spec.name or " ".join(filter(str.isprintable, folder.name.split()))[:200] or "run",
-        project=root,
+        project=live_project(root),
         packs=code.packs,
         links=links,
         image=image,
@@ -140,33 +141,16 @@ def _binds(spec: Spec, folder: Path) -> list[str]:
     return binds
 
 
-def _with_frozen_paths(command: str, root: Path, selection: Selection) -> str:
-    """`python $PWD/train.py` must run the frozen file too. A path to data stays as it is."""
-
-    def frozen(match: re.Match[str]) -> str:
-        path = os.fsencode(match[1].strip("/"))
-        is_code = not path or path in selection.files
-        is_code = is_code or any(
-            name.startswith(path + b"/") and name.endswith(b".py") for name in selection.files
-        )
-        return CODE_ROOT + match[1] if is_code else match[0]
-
-    spellings = {str(root), _as_the_shell_spells(root)}
-    roots = "|".join(map(re.escape, spellings))
-    return re.sub(rf"""(?<![\w/.-])(?:{roots})((?:/[^\s'";:&|)]*)?)(?![\w.-])""", frozen, command)
-
-
-def _as_the_shell_spells(root: Path) -> str:
-    """$PWD keeps the symbolic links through which the user came."""
-    logical = Path(os.environ.get("PWD", "/"))
-    return next((str(p) for p in (logical, *logical.parents) if p.resolve() == root), str(root))
-
-
 def _notes(selection: Selection, code: Code) -> list[str]:
     notes = []
     if selection.left_out:
         listed = first_few([f"{path} ({why})" for path, why in sorted(selection.left_out.items())])
         notes.append(f"Left out for size: {listed}. Name what the job reads in `links`.")
+    if selection.withheld:
+        listed = first_few(selection.withheld)
+        notes.append(f"Never stored, as they may hold secrets: {listed}. `links` can name them.")
+    if selection.live_code:
+        notes.append(f"Code under a link is live, not frozen: {first_few(selection.live_code)}.")
     if selection.missing_submodules:
         listed = first_few(selection.missing_submodules)
         notes.append(f"Submodules that are not checked out are missing from the code: {listed}.")

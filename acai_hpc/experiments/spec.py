@@ -93,6 +93,10 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
     return next(iter(get_close_matches(word.lower(), list(known), n=1)), None)
 
 
+def has_controls(text: str) -> bool:
+    return any(char < " " or "\x7f" <= char <= "\x9f" for char in text)
+
+
 def parse_spec(document: Mapping[str, Any]) -> Spec:
     """Check a spec given as plain data, from TOML or elsewhere."""
     plain = _plain(document, "")
@@ -163,6 +167,8 @@ def _loosen(document: dict[str, Any]) -> None:
     def table_in(parent: dict[str, Any], name: str) -> dict[str, Any]:
         return table if isinstance(table := parent.get(name), dict) else {}
 
+    if isinstance(document.get("code_version"), float):  # 1.10 has become 1.1 by now
+        raise UsageError("`code_version` is a number.", 'Put it in quotes, as in "1.10".')
     environment = table_in(document, "environment")
     variables = table_in(environment, "variables")
     for table, names in [
@@ -220,7 +226,7 @@ def _checked_options(options: Mapping[str, str | int | bool]) -> dict[str, str |
             raise UsageError(
                 f"[slurm] cannot set --{reserved[0]}: acai needs it to track the run.", "Remove it."
             )
-        if value == "" or not str(value).isprintable():
+        if value == "" or has_controls(str(value)):
             raise UsageError(
                 f"`slurm.{key}` is empty, or is not one line of text.", "For a flag, write true."
             )
@@ -229,7 +235,7 @@ def _checked_options(options: Mapping[str, str | int | bool]) -> dict[str, str |
 
 
 def _check_names(spec: Spec) -> None:
-    if spec.name is not None and not (spec.name.isprintable() and 0 < len(spec.name) <= 200):
+    if spec.name is not None and (has_controls(spec.name) or not 0 < len(spec.name) <= 200):
         raise UsageError("The name must be one line of 1 to 200 characters.", "Choose another.")
     for name in [*spec.environment.variables, *spec.environment.inherit]:
         if not _VARIABLE.fullmatch(name):

@@ -36,11 +36,11 @@ def locate(named: Path | None, start: Path) -> Path | None:
 
 def read_document(path: Path) -> dict[str, Any]:
     try:
-        with open(path, "rb") as file:
-            data = file.read(_LARGEST_FILE + 1)
-        if len(data) > _LARGEST_FILE:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(_LARGEST_FILE + 1)
+        if len(text) > _LARGEST_FILE:
             raise UsageError(f"{path} is over 1 MiB.", "Name a spec, such as acai.toml.")
-        return tomllib.loads(data.decode("utf-8-sig"))
+        return tomllib.loads(text)
     except FileNotFoundError:
         raise UsageError(
             f"There is no spec at {path}.",
@@ -51,7 +51,7 @@ def read_document(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(
             f"{path} is not valid TOML: {error}.",
-            'Text needs straight quotes, as in time = "2h". A command goes after --.',
+            "Look there for missing or curly quotes, or an odd space. A command goes after --.",
         ) from None
 
 

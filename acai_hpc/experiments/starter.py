@@ -12,7 +12,12 @@ from acai_hpc.experiments.spec_file import SPEC_NAME
 from acai_hpc.store.errors import AcaiError
 
 _SCRIPTS = ("train.py", "main.py", "run.py", "src/train.py", "scripts/train.py", "src/main.py")
-# Linking one of these would have every run write over the last one's results.
+# A link is writable, so only what is plainly input is linked unasked. The rest is suggested.
+_INPUT = re.compile(
+    r"(.*[_-])?(data|datasets?|corpus|corpora|inputs?|raw|assets)([_-].*)?"
+    r"|.*\.(csv|tsv|parquet|arrow|tfrecords?|zip|tar|gz)",
+    re.IGNORECASE,
+)
 _NOT_INPUT = re.compile(
     r"\..*|(out(put)?|result|run|log|checkpoint|ckpt|artifact)s?|.*_logs|wandb|mlruns|multirun"
     r"|build|dist|htmlcov|.*\.(egg-info|sif|log|out|err|pyc)|.*~",
@@ -22,9 +27,9 @@ _TEMPLATE = """\
 name = {name}
 command = {command}  # {{name}} stands for a parameter
 
-# Live paths that the job may read. All else in the project is frozen, or left out.
+# Live paths for the job's input. What it writes there changes the project itself.
 links = {links}
-
+{suggested}
 [parameters]
 # lr = 0.01
 
@@ -50,7 +55,9 @@ def write_starter(folder: Path) -> tuple[Path, str, list[str]]:
     path = folder / SPEC_NAME
     if os.path.lexists(path):
         raise AcaiError(f"{path} exists already.", "Edit it, or remove it to start again.")
-    links = _propose_links(folder)
+    lacking = _not_in_snapshot(folder)
+    links = [name for name in lacking if any(map(_INPUT.fullmatch, name.split("/")))]
+    others = [name for name in lacking if name not in links]
     scripts = [name for name in _SCRIPTS if (folder / name).is_file()]
     scripts += [file.name for file in folder.glob("*.py") if re.fullmatch(r"\w+\.py", file.name)]
     command = f"python {scripts[0] if scripts else 'train.py'}"
@@ -60,6 +67,7 @@ def write_starter(folder: Path) -> tuple[Path, str, list[str]]:
         name=_toml(" ".join(folder.name.split())),
         command=_toml(command),
         links=_toml(links),
+        suggested=f"# Not in the snapshot either: {_toml(others)}\n" if others else "",
         image=f"image = {_toml(images[0])}" if len(images) == 1 else '# image = "base.sif"',
     )
     with open(path, "x", encoding="utf-8") as file:
@@ -71,20 +79,26 @@ def _toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _propose_links(folder: Path) -> list[str]:
-    """What the snapshot would lack and looks like input: ignored or large paths, outward links."""
+def _not_in_snapshot(folder: Path) -> list[str]:
+    """What the snapshot would lack and may be input: ignored or large paths, outward links."""
     root = project_root(folder)
     selection = Selection(root)
     frozen = [root / os.fsdecode(path) for path in selection.files]
     tops = {path.relative_to(folder).parts[0] for path in frozen if path.is_relative_to(folder)}
     found = {root / name for name in selection.left_out if "*" not in name}
-    found |= {path for path in frozen if not path.resolve().is_relative_to(root)}
+    found |= {path for path in frozen if not Path(os.path.realpath(path)).is_relative_to(root)}
     # One level further down finds data/raw beside a tracked data/README.md.
     parents = [folder, *(folder / top for top in tops if not (folder / top).is_symlink())]
     known = {parent for path in frozen for parent in (path, *path.parents)}
     for parent in filter(Path.is_dir, parents):
         missing = [path for path in parent.iterdir() if path not in known]
-        found |= set(missing) if len(missing) <= 20 or parent == folder else {parent}
+        has_code = any(
+            path.is_relative_to(parent) and rules.is_source(os.fsencode(path)) for path in frozen
+        )
+        if len(missing) <= 20 or parent == folder:
+            found |= set(missing)
+        else:  # linking a folder that holds code would make that code live
+            found |= set(filter(Path.is_dir, missing)) if has_code else {parent}
     names = sorted(
         path.relative_to(folder) for path in found if path.is_relative_to(folder) and path.exists()
     )

@@ -6,14 +6,13 @@ whenever acai is killed, a job that exists has a whole run, and a run without a 
 
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
 from msgspec import Struct
 
-from acai_hpc.agent.context import LENT
+from acai_hpc.agent.context import LENT, agent_command
 from acai_hpc.experiments.project import outputs_root
 from acai_hpc.experiments.snapshot import Frozen
 from acai_hpc.experiments.spec import Queue
@@ -53,7 +52,7 @@ def submit(
         here = None if local or dry_run else local_cluster(store).name
         named = frozen.snapshot.spec.slurm.get("clusters") or os.environ.get("SLURM_CLUSTERS")
         cluster = str(named).split(",")[0] if here is not None and named else here
-        output = outputs_root(store, frozen.project, create=not dry_run) / folder.id
+        output = outputs_root(store, frozen.project, create=not dry_run) / folder.id / "work"
         record = _record(folder, frozen, cluster, str(output))
         job = _batch_job(folder, frozen, record)
         text = script.compile_script(job)
@@ -112,7 +111,7 @@ def _batch_job(folder: RunFolder, frozen: Frozen, record: RunRecord) -> script.B
         mounts = [
             *(script.Mount(source, target, mode == "ro") for source, target, mode in binds),
             *(script.Mount(live, live, read_only=True) for live in record.links.values()),
-            script.Mount(record.output, record.output),
+            script.Mount(str(record.own_folder), str(record.own_folder)),
             script.Mount(str(folder.path), str(folder.path)),
             script.Mount(str(LENT), script.LENT_IN_IMAGE, read_only=True),
         ]
@@ -122,7 +121,7 @@ def _batch_job(folder: RunFolder, frozen: Frozen, record: RunRecord) -> script.B
         run_id=record.id,
         snapshot=record.snapshot,
         run_folder=str(folder.path),
-        python=sys.executable,
+        agent=agent_command(),
         name=record.name,
         command=spec.command,
         parameters=spec.parameters,

@@ -19,7 +19,7 @@ def cancel(folders: Sequence[RunFolder]) -> dict[str, bool]:
     cancelled = dict.fromkeys((folder.id for folder in folders), False)
     by_cluster: dict[str, list[RunFolder]] = {}
     for run in track_strictly(folders):
-        if run.status.is_final:
+        if run.status.is_final and not (run.evidence.record.requeue and run.evidence.cluster):
             continue
         if run.evidence.cluster is None:
             cancelled[run.folder.id] = _cancel_local(run)

@@ -5,7 +5,6 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from acai_hpc.agent.worktree import draft_folder
 from acai_hpc.runs.tracking import Tracked, Unreadable
 from acai_hpc.store import content
 from acai_hpc.store.errors import AcaiError, NewerFormatError
@@ -26,10 +25,9 @@ def remove(run: Tracked | Unreadable, keep_outputs: bool) -> None:
     """Outputs go first, so that an interrupted removal leaves a run that can be removed again."""
     check_removable(run)
     if isinstance(run, Tracked) and not keep_outputs:
-        record = run.evidence.record
-        if Path(record.output).name == run.folder.id:
-            for folder in filter(Path.is_dir, (draft_folder(record), Path(record.output))):
-                _remove_tree(folder)
+        folder = run.evidence.record.own_folder
+        if folder.name == run.folder.id and folder.is_dir():
+            _remove_tree(folder)
     content.discard(run.folder.store, run.folder.path)
 
 

@@ -16,6 +16,7 @@ from acai_hpc.store.run_folder import Attempt, Cancellation, RunRecord, Submissi
 SILENT_AFTER_S = 3 * HEARTBEAT_S
 _SUBMITTING_S = 600
 _ACCOUNTING_LAG_S = 60
+_REQUEUEABLE_S = 600  # the controller forgets an ended job after MinJobAge, by default 300 s
 _GIVE_UP_S = 3600
 
 
@@ -60,7 +61,9 @@ class Evidence(Struct, frozen=True, kw_only=True):
     def news(self) -> float:
         """The latest moment at which the files show that something happened."""
         times = [self.record.created, *(r.at for r in (self.submission, self.cancellation) if r)]
-        if self.last and self.last.ended:
+        if self.outcome and self.outcome.attempts == len(self.attempts):
+            times.append(self.outcome.ended or 0)
+        elif self.last and self.last.ended:
             # Slurm learns of the end a moment after the agent records it.
             times.append(min(self.now, self.last.ended + _ACCOUNTING_LAG_S))
         elif self.last and self.alive is False:
@@ -83,10 +86,9 @@ class Status(Struct, frozen=True):
 
 def from_files(evidence: Evidence) -> Status | None:
     """The state, where there is no need to ask Slurm."""
-    outcome, last = evidence.outcome, evidence.last
-    if outcome and outcome.attempts == len(evidence.attempts):
-        known = outcome.state, outcome.reason, outcome.exit_code, outcome.job_id, outcome.ended
-        return Status(*known, is_over=True, is_final=True)
+    last = evidence.last
+    if kept := _kept(evidence):
+        return kept if kept.is_final else None
     if evidence.cluster is None:
         return _local(evidence)
     is_plain = last and not (last.stopped or evidence.record.requeue or evidence.notice)
@@ -95,8 +97,20 @@ def from_files(evidence: Evidence) -> Status | None:
     return None
 
 
+def _kept(evidence: Evidence) -> Status | None:
+    outcome = evidence.outcome
+    if not outcome or outcome.attempts != len(evidence.attempts):
+        return None
+    known = outcome.state, outcome.reason, outcome.exit_code, outcome.job_id, outcome.ended
+    is_recent = evidence.now - (outcome.ended or 0) < _REQUEUEABLE_S
+    may_return = evidence.record.requeue and evidence.cluster is not None and is_recent
+    return Status(*known, is_over=True, is_final=not may_return)
+
+
 def decide(evidence: Evidence, sighting: Sighting, canceller: str | None = None) -> Status:
     job, last = sighting.job, evidence.last
+    if (kept := _kept(evidence)) and not (job and job.state is State.PENDING):
+        return kept
     if job and last and last.job_id != job.id and last.started > job.submitted:
         job = None  # an earlier job of this run
     if job and not job.state.is_live and last and last.started > (job.ended or sighting.asked) + 5:

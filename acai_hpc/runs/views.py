@@ -10,7 +10,7 @@ from acai_hpc.runs.artifacts import Artifact, list_artifacts
 from acai_hpc.runs.metrics import Value, last_values
 from acai_hpc.runs.tracking import Tracked, Unreadable
 from acai_hpc.slurm.states import State
-from acai_hpc.store.run_folder import Attempt
+from acai_hpc.store.run_folder import CODE_ROOT, Attempt
 
 
 class AttemptView(Struct, frozen=True):
@@ -83,13 +83,13 @@ def describe(run: Tracked | Unreadable, with_artifacts: bool = True) -> Run:
         ended=_moment(status.ended),
         snapshot=record.snapshot,
         reproduces=record.reproduces,
-        command=record.command,
+        command=record.command.replace(CODE_ROOT, record.project),
         project=record.project,
         commit=record.origin.commit,
         image=record.image.source if record.image else None,
         image_sha256=record.image.name.partition(".")[0] if record.image else None,
         unpinned=record.links,
-        parameters=record.parameters,
+        parameters=record.parameters_in(record.project),
         metrics=metrics,
         attempts=[_attempt(attempt) for attempt in attempts],
         output=record.output,

@@ -23,7 +23,7 @@ _OF_A_JOB = re.compile(
     r"|PMIX?_(?!MCA_).*|OMPI_COMM_.*|TORCHELASTIC_.*|MASTER_(ADDR|PORT)"
     r"|(LOCAL_|GROUP_|ROLE_|NODE_)?(RANK|WORLD_SIZE)"
     r"|(APPTAINERENV_)?ACAI_(RUN_ID|RUN_DIR|ATTEMPT|CONTEXT|OUTPUT_DIR|PROJECT_DIR|LENT|INVENTORY"
-    r"|PASS|PARAM_.*)"
+    r"|PASS|DIRECTORY|PARAM_.*)"
 )
 # Which GPUs a job has is for Slurm to say, and a run is one job with one log.
 _NOT_FOR_SBATCH = re.compile(
@@ -40,7 +40,9 @@ def without_parent_job(environment: Mapping[str, str]) -> dict[str, str]:
     if "SLURM_JOB_ID" in environment:
         kept.pop("TMPDIR", None)  # often a folder that goes with the job
     if lent := environment.get("ACAI_LENT"):
-        kept.pop("UV_PROJECT", None)
+        kept = {
+            name: value for name, value in kept.items() if name not in ("UV_PROJECT", "UV_NO_SYNC")
+        }
         entries = [entry for entry in kept.pop("PYTHONPATH", "").split(":") if entry != lent]
         kept.update({"PYTHONPATH": ":".join(entries)} if any(entries) else {})
     return kept

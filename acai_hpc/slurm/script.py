@@ -27,7 +27,7 @@ class BatchJob(Struct, frozen=True, kw_only=True):
     run_id: str
     snapshot: str
     run_folder: str
-    python: str  # the interpreter that has acai, for the agent
+    agent: list[str]  # the command that starts it
     name: str
     command: str
     parameters: dict[str, Any] = {}
@@ -75,8 +75,11 @@ def sbatch_options(job: BatchJob) -> list[str]:
 
 
 def compile_script(job: BatchJob) -> str:
-    agent = join([job.python, "-P", "-m", "acai_hpc.agent", job.run_folder])
+    agent = join([*job.agent, job.run_folder])
     parameters = {shell.parameter_variable(k): shell.as_text(v) for k, v in job.parameters.items()}
+    # An image's PATH or LD_PRELOAD must not apply to srun and apptainer themselves.
+    prefix = "APPTAINERENV_" if job.container else ""
+    exported = {prefix + name: text for name, text in job.variables.items()} | parameters
     sections = [
         [
             "#!/bin/bash",
@@ -89,8 +92,8 @@ def compile_script(job: BatchJob) -> str:
             f'[[ $1 == --unpacked ]] || exec {agent} "$0"',
             "shift",
         ],
-        [f"eval {quote(line)} || exit" for line in job.setup],
-        [f"export {name}={quote(text)}" for name, text in (job.variables | parameters).items()],
+        [f"eval {quote(shell.fill(line, {}))} || exit" for line in job.setup],
+        [f"export {name}={shell.quote_value(text)}" for name, text in exported.items()],
         _launch(job),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
@@ -126,7 +129,7 @@ def _launch(job: BatchJob) -> list[str]:
         quote(job.container.image),
         f"/bin/sh {LENT_IN_IMAGE}/enter.sh {command}",
     ]
-    passed = join([*job.variables, *job.container.inherit])
+    passed = join(job.container.inherit)
     return [
         *([f"export ACAI_PASS={quote(passed)}"] if passed else []),
         " \\\n  ".join(words),

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from shlex import quote
 from typing import Any
 
 import msgspec
 
 from acai_hpc.store.errors import UsageError
-
-# Stands in a frozen command for the project's own path, and becomes that of the private copy.
-CODE_ROOT = "{acai:code}"
+from acai_hpc.store.run_folder import CODE_ROOT
 
 _PLAIN = re.compile(r"[A-Za-z0-9_.+/:@-]+")
 _TOKEN = re.compile(
@@ -17,6 +16,7 @@ _TOKEN = re.compile(
     r"""|(?P<variable>\$[A-Za-z_]\w*(?=\{))|\$\(\(|\(\(|\$\(|\$\{|\$\[|\$'|<<<|<<|.""",
     re.DOTALL,
 )
+_COMMAND_START = r"(^|[;&|(\n]|\b(export|env|then|do|else) )\s*(\w+=\S*\s+)*\Z"
 # In arithmetic a value is evaluated, and in the others quotes do not mean what they usually do.
 _OPAQUE = ("$((", "((", "$[", "<<", "`", "$'")
 
@@ -27,6 +27,10 @@ def parameter_variable(name: str) -> str:
 
 def as_text(value: Any) -> str:
     return str(value) if isinstance(value, str | float) else msgspec.json.encode(value).decode()
+
+
+def quote_value(text: str) -> str:
+    return '"$ACAI_OUTPUT_DIR"'.join(quote(part) for part in text.split(CODE_ROOT))
 
 
 def fill(command: str, parameters: Mapping[str, Any]) -> str:
@@ -45,7 +49,8 @@ def fill(command: str, parameters: Mapping[str, Any]) -> str:
             pieces.append(_reference(token, *values[token], quoting))
             quoting.read("word")
             continue
-        if match["pythonpath"] and quoting.inside in ("", "(") and not quoting.opaque:
+        is_assignment = match["pythonpath"] and re.search(_COMMAND_START, command[: match.start()])
+        if is_assignment and quoting.inside in ("", "(") and not quoting.opaque:
             pieces.append('PYTHONPATH="$ACAI_LENT":')  # or the job would lose what acai lends it
         elif match["variable"] and quoting.inside != "'" and not quoting.escaped:
             pieces.append(f"${{{token[1:]}}}")  # so that a value after it does not extend its name

@@ -68,10 +68,8 @@ _WAITING_FOR = [
 
 # What slurmstepd writes to the log as it ends a job. Slurm's only word, without accounting.
 _NOTICES = [
-    (
-        r"error: (Detected \d+ oom.kill event|.*[Ee]xceeded (job )?memory limit)",
-        State.OUT_OF_MEMORY,
-    ),
+    (r"error: Detected \d+ oom.kill event\S* in StepId={job}\b", State.OUT_OF_MEMORY),
+    (r"error: (StepId=|Job ){job}\b\S* exceeded (virtual )?memory limit", State.OUT_OF_MEMORY),
     (r"\*\*\* JOB {job} ON .* DUE TO TIME LIMIT", State.TIMEOUT),
     (r"\*\*\* JOB {job} ON .* DUE TO PREEMPTION", State.PREEMPTED),
     (r"\*\*\* JOB {job} ON .* DUE TO NODE FAILURE", State.NODE_FAIL),

@@ -17,6 +17,9 @@ RUN_ID = re.compile(r"[a-z][a-z2-9]{9}")
 _ALPHABET = "abcdefghijkmnpqrstuvwxyz23456789"
 _LETTERS = 24
 
+# Stands in a frozen spec for the project's own path, and becomes that of the private copy.
+CODE_ROOT = "{acai:code}"
+
 
 def new_run_id() -> str:
     """Random, and led by a letter so that no prefix of one looks like a job id."""
@@ -60,6 +63,17 @@ class RunRecord(files.Record, frozen=True, kw_only=True):
     def code_mtime(self) -> int:
         """The time given to unpacked files, by which they are told from the job's own."""
         return int(self.created) - 10
+
+    def parameters_in(self, root: str) -> dict[str, Any]:
+        return {
+            name: value.replace(CODE_ROOT, root) if isinstance(value, str) else value
+            for name, value in self.parameters.items()
+        }
+
+    @property
+    def own_folder(self) -> Path:
+        """Holds `output` and nothing else, so that what a job writes to `..` is its own too."""
+        return Path(self.output).parent
 
     @property
     def pins(self) -> list[str]:

@@ -72,3 +72,19 @@ def test_a_python_without_acai_can_log_and_one_with_it_gets_the_real_package(me)
     command = f'PYTHONPATH=. ~/bare/bin/python -c "{program % "a"}"; python -c "{program % "b"}"'
     run = me.run("--", command)
     assert (me.log(run), run["metrics"]) == ("False\nTrue\n", {"a": 1, "b": 1})
+
+
+def test_an_install_of_another_checkout_of_the_project_imports_the_frozen_code(me):
+    package(me, "src", (*HATCH, ""))
+    me.commit()
+    me.sh("git worktree add -q ../side; cp ~/live.txt src/pkg/__init__.py")
+    me.sh(f"uv venv -q --python {BIN}/python ~/env; uv pip install -q -p ~/env -e .")
+    assert me.log(me.run("--", me.home / "env/bin/hello", cwd=me.home / "side")) == "frozen\n"
+
+
+def test_uv_run_does_not_follow_later_edits_or_rewrite_the_lock_file(me):
+    package(me, "src", (*HATCH, ""))
+    me.call("uv", "sync", "--python", BIN / "python")
+    lock = (me.project / "uv.lock").read_text()
+    me.run("--", "sed -i s/1/2/ $ACAI_PROJECT_DIR/pyproject.toml; uv run hello")
+    assert (me.project / "uv.lock").read_text() == lock

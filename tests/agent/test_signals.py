@@ -69,3 +69,7 @@ def test_the_command_does_not_outlive_a_killed_agent(me):
     processes = [Process.of(int(pid)) for pid in me.log(run).split()[:2]]
     os.kill(me.agent_pid(run), signal.SIGKILL)
     eventually(lambda: not any(process.is_alive() for process in processes), timeout_s=5)
+
+
+def test_the_task_that_failed_gives_the_exit_code_and_not_those_killed_for_it(on_slurm):
+    on_slurm.run("--set", "nodes=2", "--", "[ $SLURM_PROCID = 1 ] && exit 7; sleep 60", code=7)

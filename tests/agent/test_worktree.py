@@ -112,3 +112,26 @@ def test_a_requeued_job_keeps_its_files_and_log_as_a_new_attempt(on_slurm):
     assert me.log(run).count("frozen") == 2
     assert Path(run["output"], "seen").read_text() == "1\n2\n"
     assert os.listdir(run["output"]) == ["seen"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--", "cat ~/project/a.py"],
+        ["--", "cd $HOME/project && cat a.py"],
+        ["--set", "script=PROJECT/a.py", "--", "cat {script}"],
+        ["--set", "environment.setup=cd PROJECT", "--", "cat a.py"],
+        ["--set", "environment.variables.A=PROJECT/a.py", "--", "cat $A"],
+    ],
+)
+def test_each_spelling_of_a_path_to_code_means_the_frozen_file(me, words):
+    me.write({"a.py": "frozen"})
+    run = me.run(*(word.replace("PROJECT", str(me.project)) for word in words))
+    me.write({"a.py": "live"})
+    assert me.log(me.reproduce(run)) == "frozen"
+    assert "{acai" not in json.dumps(run)
+
+
+def test_what_a_job_writes_beside_its_copy_is_its_own(me):
+    runs = [me.run("--", "mkdir ../results && touch ../results/a") for _ in range(2)]
+    assert artifacts(runs[0]) == ["../results/a"] == artifacts(runs[1])

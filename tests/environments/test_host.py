@@ -44,3 +44,9 @@ def test_a_change_while_the_job_waited_is_on_its_record(on_slurm):
     upgrade(packages)
     me.sh(f"scontrol release {run['job_id']}")
     assert "numpy 1.0 -> 2.0" in me.ended(run)["notes"][0]
+
+
+def test_a_python_named_by_its_path_is_recorded_too(me):
+    runs = [me.run("--", BIN / "python", "-V") for _ in range(2)]
+    assert runs[0]["snapshot"] == runs[1]["snapshot"]
+    assert any('"click"' in path.read_text() for path in (me.store / "content").glob("*.json"))

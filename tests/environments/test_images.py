@@ -89,3 +89,11 @@ def test_a_path_that_is_not_bound_is_named(me, image):
     if run["state"] == "completed":
         pytest.skip("acai is installed under a folder that Apptainer mounts by itself")
     assert "`binds`" in run["notes"][0]
+
+
+def test_variables_apply_in_the_image_alone_and_outrank_the_shells(me, image):
+    settings = [f"--set=environment.variables.{text}" for text in ("PATH=/bin", "HF_HOME=/spec")]
+    command = "echo $PATH $HF_HOME; touch ../beside"
+    run = me.run("--image", image, *settings, "--", command, env={"HF_HOME": "/shell"})
+    assert me.log(run) == "/bin /spec\n"
+    assert run["artifacts"] == [{"path": "../beside", "size": 0}]

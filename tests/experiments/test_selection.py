@@ -34,17 +34,19 @@ def test_the_code_is_the_working_tree_as_it_is_now(me):
 def test_ignored_files_secrets_and_environments_are_left_out(tree):
     out = "a.log ignored/a.py new/b.log new/local.py .env new/.env.local prod.env __pycache__/a.pyc"
     tree.write(dict.fromkeys([*out.split(), "env/pyvenv.cfg", "env/lib/a.py"], ""))
+    tree.write(dict.fromkeys([".env~", "#.env#", ".env_prod", "a.env.bak", ".env.d/a"], ""))
+    tree.write(dict.fromkeys([".netrc", "new/.aws/credentials"], ""))
     tree.write({"keep.log": "", ".env.example": "", "new/.gitignore": "local.py\r\n", "new/a": ""})
     expected = ".env.example .gitignore keep.log new/.gitignore new/a train.py"
     assert files_under(tree.frozen()) == expected.split()
 
 
-def test_a_committed_env_file_is_left_out_too(me):
-    me.write({".env": "SECRET=1", "a.py": ""})
+def test_a_committed_dot_env_is_withheld_and_named_but_settings_are_kept(me):
+    me.write({".env": "SECRET=1", "hparams.env": ""})
     me.commit()
-    assert (
-        files_under(me.frozen()) == ["a.py"] == files_under(me.frozen("--set", "code_version=HEAD"))
-    )
+    assert files_under(me.frozen()) == ["hparams.env"]
+    assert files_under(me.frozen("--set", "code_version=HEAD")) == ["hparams.env"]
+    assert "secrets: .env" in me.ls()[0]["notes"][0]
 
 
 def test_large_data_is_left_out_and_named(tree):

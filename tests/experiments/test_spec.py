@@ -69,6 +69,7 @@ def test_a_misspelt_parameter_is_not_silently_added():
         ("command = 'x'\nlinks = ['..']", "inside the project"),
         ("command = 'x'\n[environment]\nimage = 'docker://python'", "apptainer build"),
         ("command = 'x'\n[environment]\nimage = 'acai.toml'", "not a SIF"),
+        ("command = 'x'\ncode_version = 1.10", "in quotes"),
         ("command = python", "not valid TOML"),
         ("name = 'x'", "no command"),
         pytest.param("#" * (2 << 20), "over 1 MiB", id="huge"),
@@ -137,6 +138,22 @@ def test_init_proposes_inputs_as_links_and_its_spec_runs(me):
     me.commit()
     me.acai("init")
     spec = tomllib.loads((me.project / "acai.toml").read_text())
-    assert spec["links"] == ["assets/raw", "big.bin", "data"]
+    assert spec["links"] == ["assets/raw", "data"]
+    assert 'either: ["big.bin"]' in (me.project / "acai.toml").read_text()
     assert me.log(me.run()) == "42\n"
     assert "exists already" in me.refused("init", code=1)
+
+
+def test_init_links_neither_code_nor_what_may_be_earlier_results(me):
+    me.write({".gitignore": "*.npy\nmodels", "data/loader.py": "", "models/best.pt": ""})
+    me.write({f"data/{n}.npy": "" for n in range(30)})
+    me.sh("ln -s loop loop")
+    me.commit()
+    assert json.loads(me.acai("init", "--json").stdout)["links"] == []
+    said = me.acai("run", "--dry-run", "--link", "data").stderr
+    assert "live, not frozen: data/loader.py" in said
+
+
+def test_a_name_may_be_any_line_of_text():
+    name = "Lima 👨‍💻\u3000two\xa0words"
+    assert parse_spec({"command": "x", "name": name}).name == name

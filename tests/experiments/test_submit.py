@@ -183,7 +183,7 @@ def test_outputs_go_to_the_projects_file_system_and_outlast_it(me):
         me.write({"a.py": ""}, lab / "project")
         run = me.run("--", "touch", "result", cwd=lab / "project")
         me.sh(f"rm -r {lab}/project")
-        assert Path(run["output"]) == lab / "project-acai-outputs" / run["id"]
+        assert Path(run["output"]) == lab / "project-acai-outputs" / run["id"] / "work"
         assert artifacts(me.show(run["id"])) == ["result"] == artifacts(me.reproduce(run))
     finally:
         me.sh(f"rm -r {lab}")
@@ -191,4 +191,4 @@ def test_outputs_go_to_the_projects_file_system_and_outlast_it(me):
 
 def test_outputs_go_to_scratch_if_that_is_set(me):
     run = me.run("--", "touch", "result", env={"ACAI_OUTPUTS": "~/scratch"})
-    assert files_under(me.home / "scratch") == [f"{run['id']}/result"]
+    assert files_under(me.home / "scratch") == [f"{run['id']}/work/result"]

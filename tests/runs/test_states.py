@@ -75,7 +75,8 @@ def test_a_job_killed_outright_is_right_on_the_next_read_with_its_metrics(anywhe
 
 
 def test_a_job_whose_agent_cannot_start_fails_with_a_hint(on_slurm):
-    run = on_slurm.run("--set", "slurm.export=ALL,PYTHONHOME=/nowhere", "--", "true", code=1)
+    on_slurm.write({"quit.sh": "exit 1"})
+    run = on_slurm.run("--", "true", code=1, env={"BASH_ENV": str(on_slurm.project / "quit.sh")})
     assert run["state"] == "failed" and "before acai's agent started" in run["reason"]
 
 
@@ -97,3 +98,13 @@ def test_a_completed_run_needs_no_query(on_slurm):
     on_slurm.shim("squeue", "touch ~/asked")
     assert on_slurm.ls()[0]["state"] == on_slurm.show(run["id"])["state"] == "completed"
     assert not (on_slurm.home / "asked").exists()
+
+
+def test_a_run_requeued_after_its_end_is_pending_again(on_slurm):
+    me = on_slurm
+    run = me.run("--set", "resumable=true", "--", "exit 3", code=3)
+    eventually(lambda: me.ls() and (me.store / "runs" / run["id"] / "outcome.json").exists())
+    me.sh(f"scontrol requeuehold {run['job_id']}")
+    eventually(lambda: me.ls()[0]["state"] == "pending")
+    me.refused("rm", run["id"], code=1)
+    assert "Cancelled" in me.acai("cancel", run["id"]).stderr

@@ -54,7 +54,7 @@ def test_roots_sandbox_serves_other_users_and_their_runs_name_the_admin_who_canc
     me.sh(f"chown -R nobody {me.home}")
     as_user = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
     run_id = me.call(*as_user, "acai", "run", "--", "id -un > who; sleep 60").stdout.strip()
-    who = Path(me.store / "outputs" / run_id / "who")
+    who = Path(me.store / "outputs" / run_id / "work/who")
     eventually(lambda: who.exists() and who.read_text() == "nobody\n")
     me.sh("scancel --user nobody")
     eventually(lambda: "cancelled by root" in me.call(*as_user, "acai", "show", run_id).stdout)

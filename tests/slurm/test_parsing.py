@@ -55,7 +55,7 @@ def test_the_latest_of_a_runs_rows_counts():
         ("error: Detected 2 oom_kill events in StepId=7.batch.", State.OUT_OF_MEMORY),
         ("error: *** JOB 7 ON n1 CANCELLED AT 2027-01-01 DUE TO PREEMPTION ***", State.PREEMPTED),
         ("error: *** JOB 77 ON n1 CANCELLED AT 2027-01-01 ***", None),
-        ("CUDA out of memory", None),
+        ("error: worker exceeded memory limit, retrying", None),
     ],
 )
 def test_slurms_notices_in_a_log_are_understood(line, state):

@@ -13,7 +13,7 @@ COMMON = {
     "run_id": "k3f9abcdef",
     "snapshot": "0123456789abcdef",
     "run_folder": "/home/ada/.acai/runs/k3f9abcdef",
-    "python": "/opt/acai/bin/python",
+    "agent": ["/opt/acai/bin/python", "-EP", "-m", "acai_hpc.agent"],
     "name": "digits",
     "command": "python train.py --lr {lr}",
     "parameters": {"lr": 0.01},

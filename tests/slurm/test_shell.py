@@ -55,5 +55,5 @@ def test_a_value_is_refused_where_quoting_cannot_protect_it(command):
 
 
 def test_setting_pythonpath_keeps_what_acai_lends():
-    command = "PYTHONPATH=src printenv PYTHONPATH; echo 'PYTHONPATH=a'"
+    command = "PYTHONPATH=src printenv PYTHONPATH; echo PYTHONPATH=a"
     assert printed(command, "") == "/lent:src\nPYTHONPATH=a\n"

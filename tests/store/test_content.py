@@ -88,7 +88,7 @@ def test_code_corrupted_while_the_job_waits_is_not_run(on_slurm):
     run = me.ended(run)
     assert run["state"] == "failed" and "corrupt" in run["reason"]
     assert not (me.home / "ran").exists()
-    assert os.listdir(me.store / "outputs") == []
+    assert files_under(me.store / "outputs") == []
 
 
 def test_an_altered_snapshot_record_is_refused(me):

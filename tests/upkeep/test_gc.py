@@ -21,7 +21,7 @@ def test_rm_and_gc_free_only_what_no_other_run_needs(me):
     planned = json.loads(me.acai("gc", "--dry-run", "--json").stdout)
     assert json.loads(me.acai("gc", "--json").stdout) == planned
     assert 50_000 < planned["bytes"] < 60_000
-    assert files_under(me.store / "outputs") == [f"{third['id']}/c"]
+    assert files_under(me.store / "outputs") == [f"{third['id']}/work/c"]
     assert me.reproduce(third)["state"] == "completed"
 
     me.acai("rm", "--keep-outputs", *(run["id"] for run in me.ls()))

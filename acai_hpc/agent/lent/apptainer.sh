@@ -24,7 +24,8 @@ for name in $ACAI_PASS "${!ACAI_@}" "${!SLURM_@}" SLURMD_NODENAME "${!PMI_@}" "$
   USER LOGNAME PYTHONUNBUFFERED GIT_CEILING_DIRECTORIES \
   "${!NCCL_@}" "${!TORCH_NCCL_@}" "${!WANDB_@}" "${!HF_@}" "${!HUGGING@}" \
   {http,https,all,no}_proxy {HTTP,HTTPS,ALL,NO}_PROXY; do
-  [[ ${!name+set} ]] && export "APPTAINERENV_$name=${!name}"
+  chosen=APPTAINERENV_$name
+  [[ ${!name+set} && ! ${!chosen+set} ]] && export "$chosen=${!name}"
 done
 
 # The home directory is mounted, and with it the host's ~/.local packages.

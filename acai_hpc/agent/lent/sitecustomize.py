@@ -19,12 +19,39 @@ _COPY = os.environ.get("ACAI_OUTPUT_DIR")
 
 def _frozen(path: str) -> str:
     """The copy's counterpart of a path in the project. An environment kept there has none."""
+    if not (_PROJECT and _COPY) or path == _LENT or "/lib/python3" in path:
+        return path
     real = os.path.realpath(path)
-    if _PROJECT and _COPY and (real + "/").startswith(_PROJECT + "/"):
-        twin = _COPY + real[len(_PROJECT) :]
-        if os.path.exists(twin) and os.path.realpath(twin) != real:
-            return twin
-    return path
+    is_inside = (real + "/").startswith(_PROJECT + "/")
+    twin = _COPY + real[len(_PROJECT) :] if is_inside else _in_another_checkout(real, _COPY)
+    return twin if twin and os.path.exists(twin) and os.path.realpath(twin) != real else path
+
+
+def _in_another_checkout(path: str, copy: str) -> str | None:
+    """The package may be installed from a worktree, a clone, or where the project has moved to."""
+    folder = path
+    for _ in range(4):
+        name = _package_name(folder)
+        if name:
+            roots = [copy, os.path.join(copy, os.environ.get("ACAI_DIRECTORY", "."))]
+            same = [root for root in roots if _package_name(root) == name]
+            return os.path.normpath(same[0] + path[len(folder) :]) if same else None
+        folder = os.path.dirname(folder)
+    return None
+
+
+def _package_name(folder: str) -> str | None:
+    for name in ("pyproject.toml", "setup.cfg", "setup.py"):
+        if os.access(os.path.join(folder, name), os.R_OK):
+            import re
+
+            with open(os.path.join(folder, name), errors="replace") as file:
+                found = re.search(
+                    r"""(?:^|setup\()\s*name\s*=\s*["']?([\w.-]+)""", file.read(), re.M
+                )
+            if found:
+                return found[1]
+    return None
 
 
 def _frozen_link_tree(folder: str) -> str:

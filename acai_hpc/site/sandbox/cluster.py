@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import random
 import re
 import shutil
 import signal
@@ -10,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -222,8 +223,12 @@ def _await_end(process: Process, limit_s: float = 20) -> None:
 
 
 def _free_ports(names: Sequence[str]) -> dict[str, int]:
-    with ExitStack() as stack:
-        return {
-            name: stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-            for name in names
-        }
+    """Below the range from which Linux serves outgoing connections, which could take one first."""
+    candidates = random.sample(range(20_000, 32_000), 1000)
+    return dict(zip(names, filter(_is_free, candidates), strict=False))
+
+
+def _is_free(port: int) -> bool:
+    with suppress(OSError), socket.create_server(("", port)):
+        return True
+    return False

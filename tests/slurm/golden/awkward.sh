@@ -10,7 +10,7 @@
 
 # The agent unpacks the snapshot, runs the rest of this script in that copy,
 # and records how it ends.
-[[ $1 == --unpacked ]] || exec /opt/acai/bin/python -P -m acai_hpc.agent '/home/a b
+[[ $1 == --unpacked ]] || exec /opt/acai/bin/python -EP -m acai_hpc.agent '/home/a b
 c/runs/k3f9abcdef' "$0"
 shift
 

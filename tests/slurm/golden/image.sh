@@ -17,15 +17,15 @@
 
 # The agent unpacks the snapshot, runs the rest of this script in that copy,
 # and records how it ends.
-[[ $1 == --unpacked ]] || exec /opt/acai/bin/python -P -m acai_hpc.agent /home/ada/.acai/runs/k3f9abcdef "$0"
+[[ $1 == --unpacked ]] || exec /opt/acai/bin/python -EP -m acai_hpc.agent /home/ada/.acai/runs/k3f9abcdef "$0"
 shift
 
 eval 'module load cuda' || exit
 
-export OMP_NUM_THREADS=4
+export APPTAINERENV_OMP_NUM_THREADS=4
 export ACAI_PARAM_lr=0.01
 
-export ACAI_PASS='OMP_NUM_THREADS MY_TOKEN'
+export ACAI_PASS=MY_TOKEN
 exec /bin/bash "$ACAI_LENT/apptainer.sh" \
   apptainer exec --cleanenv --no-eval --pwd "$PWD" --nv \
   --mount 'type=bind,"src=/data/a,b","dst=/data/a,b",ro' \

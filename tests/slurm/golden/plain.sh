@@ -10,7 +10,7 @@
 
 # The agent unpacks the snapshot, runs the rest of this script in that copy,
 # and records how it ends.
-[[ $1 == --unpacked ]] || exec /opt/acai/bin/python -P -m acai_hpc.agent /home/ada/.acai/runs/k3f9abcdef "$0"
+[[ $1 == --unpacked ]] || exec /opt/acai/bin/python -EP -m acai_hpc.agent /home/ada/.acai/runs/k3f9abcdef "$0"
 shift
 
 export ACAI_PARAM_lr=0.01
