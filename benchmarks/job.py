@@ -39,7 +39,7 @@ def agent(bench: Bench, count: int) -> None:
     run_id = call("acai", "run", "--", "python", "-c", LOGS, cwd=bench.project(count)).strip()
     while not (run := json.loads(call("acai", "show", run_id, "--json")))["metrics"]:
         time.sleep(0.2)
-    attempt = Path(run["log"]).with_name("attempt-1.jsonl").read_text().splitlines()[-1]
+    attempt = Path(run["logs"][0]).with_name("attempt-1.jsonl").read_text().splitlines()[-1]
     process = Process(*json.loads(attempt)["agent"])
 
     def cpu_s() -> float:
@@ -51,7 +51,9 @@ def agent(bench: Bench, count: int) -> None:
     before = cpu_s()
     time.sleep(WATCH_S)
     share = (cpu_s() - before) / WATCH_S
-    guards = [p.pid for p in process.descendants() if "bash" in os.readlink(f"/proc/{p.pid}/exe")]
+    guards = [
+        p.pid for p in process.descendants() if "python" not in os.readlink(f"/proc/{p.pid}/exe")
+    ]
     memory = sum(map(peak_mb, [process.pid, *guards]))
     print(f"  its agent: {memory:.0f} MB at the peak, {share:.3%} of a core")
     call("acai", "cancel", run_id)

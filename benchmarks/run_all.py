@@ -18,7 +18,7 @@ if __name__ == "__main__":
     )
     try:
         cluster.up()
-        for name in sys.argv[2:] or ["submit", "log", "listing", "job"]:
+        for name in sys.argv[2:] or ["submit", "log", "listing", "job", "redirect"]:
             import_module(name).measure(Bench(Path.cwd(), Path(sys.argv[1])))
     finally:
         cluster.down()

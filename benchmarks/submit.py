@@ -39,6 +39,10 @@ def compare(bench: Bench, count: int, repeats: int) -> None:
         edit_one(project, chance)
         return timed(*ACAI, cwd=project)
 
+    def drop_in() -> float:
+        edit_one(project, chance)
+        return timed("acai", "sbatch", "--hold", "--wrap", "python train.py", cwd=project)
+
     def peer() -> float:
         shutil.rmtree(bench.folder / "submitit", ignore_errors=True)
         call("sync")
@@ -46,9 +50,10 @@ def compare(bench: Bench, count: int, repeats: int) -> None:
         call("sync")
         return elapsed
 
-    first_s, again_s, peer_s = medians(repeats, first, again, peer)
+    first_s, again_s, drop_in_s, peer_s = medians(repeats, first, again, drop_in, peer)
     report(f"Submit {count:,} files, first snapshot", first_s, peer_s)
     report(f"Submit {count:,} files, one changed", again_s, peer_s)
+    report(f"Submit {count:,} files, one changed, acai sbatch", drop_in_s, peer_s)
     bench.fresh_store()
     print(f"  peak memory of a first snapshot: {peak_megabytes(*ACAI, cwd=project):.0f} MB")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from researcher import Researcher
+from twins import Twins
 
 from acai_hpc.site.sandbox.cluster import Sandbox, missing_programs
 
@@ -91,6 +92,22 @@ def images():
     if not shutil.which("apptainer") or not (folder / "scikit-learn.sif").exists():
         lacking("Apptainer or its test images are missing: scripts/test installs and builds them")
     return folder
+
+
+@pytest.fixture
+def needs():
+    def check(program):
+        if not shutil.which(program):
+            lacking(f"{program} is not installed: scripts/test does that as root")
+
+    return check
+
+
+@pytest.fixture
+def twins(on_slurm, cluster):
+    """Two researchers with the same project: one has sbatch, the other `acai sbatch`."""
+    with scratch() as folder:
+        yield Twins(plain=Researcher(folder).use(cluster), ours=on_slurm)
 
 
 @pytest.fixture

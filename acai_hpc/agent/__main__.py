@@ -1,13 +1,32 @@
-"""`python -m acai_hpc.agent RUN_FOLDER SCRIPT`: the first thing that a batch script does."""
+"""`python -m acai_hpc.agent RUN_FOLDER SCRIPT [ARGUMENT...]`: the first thing that a job does.
+
+Without SCRIPT it only shows, by its exit code, that it can work on this node.
+"""
 
 import signal
 import sys
 from pathlib import Path
 
 from acai_hpc.agent import supervision
-from acai_hpc.agent.attempt import run_attempt
+from acai_hpc.store.errors import AcaiError
 from acai_hpc.store.run_folder import RunFolder
+
+
+def main(path: str, *words: str) -> int:
+    folder = RunFolder(Path(path))
+    try:
+        record = folder.record()
+    except AcaiError as error:
+        raise SystemExit(f"acai: {error}") from None
+    if record.batch:
+        from acai_hpc.agent.script_attempt import run_script
+
+        return run_script(folder, record, record.batch, list(words[1:])) if words else 0
+    from acai_hpc.agent.attempt import run_attempt
+
+    return run_attempt(folder, record, script=words[0])
+
 
 if __name__ == "__main__":
     signal.pthread_sigmask(signal.SIG_BLOCK, supervision.WATCHED)
-    supervision.exit_like(run_attempt(RunFolder(Path(sys.argv[1])), script=sys.argv[2]))
+    supervision.exit_like(main(*sys.argv[1:]))

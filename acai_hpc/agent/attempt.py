@@ -1,9 +1,8 @@
-"""One attempt from start to end: check, unpack, run, tidy, record."""
+"""One attempt of a spec's command, from start to end: check, unpack, run, tidy, record."""
 
 import os
 import re
 import signal
-import time
 from contextlib import suppress
 
 from acai_hpc.agent import supervision
@@ -16,13 +15,8 @@ from acai_hpc.store.inventory import Inventory, describe_change, inventories_in
 from acai_hpc.store.run_folder import RunFolder, RunRecord
 
 
-def run_attempt(folder: RunFolder, script: str) -> int:
+def run_attempt(folder: RunFolder, record: RunRecord, script: str) -> int:
     """Gives the command's return code: negative for a signal."""
-    try:
-        record = folder.record()
-    except AcaiError as error:
-        say(str(error))
-        return 1
     script = os.path.abspath(script)
     journal = Journal(
         folder,
@@ -42,12 +36,7 @@ def run_attempt(folder: RunFolder, script: str) -> int:
     if tree:
         os.chdir("/")
         tree.tidy()
-    journal.update(
-        ended=time.time(),
-        exit_code=returncode if returncode >= 0 else 128 - returncode,
-        signal=-returncode if returncode < 0 else None,
-        stopped=stopped or supervision.told_to_stop(),
-    )
+    journal.finish(returncode, stopped)
     return returncode
 
 
@@ -65,8 +54,8 @@ def _run_command(
     returncode, stopped = supervision.supervise(
         ["/bin/bash", script, "--unpacked"],
         job_environment(folder, record, number),
-        local=journal.attempt.job_id is None,
-        each_second=journal.tick,
+        supervision.Style.COMMAND if journal.attempt.job_id else supervision.Style.LOCAL,
+        journal.tick,
     )
     with suppress(AcaiError, OSError, ValueError):
         folder.context_file.unlink(missing_ok=True)

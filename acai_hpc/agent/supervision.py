@@ -6,13 +6,19 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from enum import Enum, auto
 from typing import NoReturn
 
 _STOPPING = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT}
-_FORWARDED = _STOPPING | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGURG, signal.SIGALRM}
-WATCHED = _FORWARDED | {signal.SIGCHLD, signal.SIGCONT}
+_FORWARDED = {
+    *_STOPPING,
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGURG, signal.SIGALRM, signal.SIGCONT),
+    *(signal.SIGABRT, signal.SIGXCPU, signal.SIGWINCH, signal.SIGPWR, signal.SIGVTALRM),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+}
+WATCHED = _FORWARDED | {signal.SIGCHLD}
 
 _LOCAL_KILL_WAIT_S = 10
 _LONGEST_GRACE_S = 600  # Slurm's KillWait normally ends it first
@@ -20,52 +26,97 @@ _LONGEST_GRACE_S = 600  # Slurm's KillWait normally ends it first
 _GUARD = 'trap "" TERM INT HUP QUIT; read -r _ || kill -KILL -- "-$0"'
 
 
+class Style(Enum):
+    SCRIPT = auto()  # a user's batch script: all is as Slurm would have it
+    COMMAND = auto()  # a spec's command, whose shell is ours: it is stopped as a whole
+    LOCAL = auto()  # the same, with no Slurm to kill it if it will not stop
+
+
 def told_to_stop() -> bool:
     return not _STOPPING.isdisjoint(signal.sigpending())
 
 
 def supervise(
-    command: list[str], environment: dict[str, str], local: bool, each_second: Callable[[], None]
+    command: list[str],
+    environment: Mapping[str, str],
+    style: Style,
+    each_second: Callable[[], None],
 ) -> tuple[int, bool]:
     """Gives the return code, and whether we were told to stop. WATCHED must be blocked."""
     child = subprocess.Popen(
         command,
         env=environment,
-        process_group=0,  # or `scancel --full` would reach it both directly and through us
+        process_group=0,  # a batch script leads its group: `kill -- -$$` relies on that
         preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, []),
     )
     guard_command = ["/bin/bash", "-c", _GUARD, str(child.pid)]
-    with subprocess.Popen(guard_command, env={}, stdin=subprocess.PIPE, process_group=0) as guard:
-        stopped = _attend(child, local, each_second)
-        if stopped:
-            grace_s = _LOCAL_KILL_WAIT_S if local else _LONGEST_GRACE_S
-            _let_group_finish(child.pid, each_second, grace_s)
-        _signal_group(child.pid, signal.SIGKILL)  # as Slurm does, once a batch script has ended
+    with (
+        subprocess.Popen(guard_command, env={}, stdin=subprocess.PIPE, process_group=0) as guard,
+        closing(_Witness()) as witness,
+    ):
+        stopped = _attend(child, style, witness, each_second)
+        if style is not Style.SCRIPT:
+            if stopped:
+                grace_s = _LOCAL_KILL_WAIT_S if style is Style.LOCAL else _LONGEST_GRACE_S
+                _let_group_finish(child.pid, each_second, grace_s)
+            _signal_group(child.pid, signal.SIGKILL)  # as Slurm does once a script has ended
         guard.kill()
     return child.returncode, stopped
 
 
-def _attend(child: subprocess.Popen[bytes], local: bool, each_second: Callable[[], None]) -> bool:
-    stopped_at = continued_at = None
+class _Witness:
+    """An idle process in our group, with our signals blocked. If one is pending there, it was
+    sent to the whole group (`scancel --full`) and not to the batch shell alone (`--batch`)."""
+
+    def __init__(self) -> None:
+        self._process = self._start()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(["/bin/cat"], env={}, stdin=subprocess.PIPE)
+
+    def saw(self, number: int) -> bool:
+        with open(f"/proc/{self._process.pid}/status") as status:
+            masks = [line.split()[1] for line in status if line.startswith("ShdPnd")]
+        seen = any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
+        if seen:
+            self.close()
+            self._process = self._start()
+        return seen
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+
+def _attend(
+    child: subprocess.Popen[bytes], style: Style, witness: _Witness, each_second: Callable[[], None]
+) -> bool:
+    stopped_at = None
     while child.poll() is None:
         received = signal.sigtimedwait(WATCHED, 1)
         now = time.monotonic()
-        number = received.si_signo if received else None
-        if number == signal.SIGCONT or signal.SIGCONT in signal.sigpending():
-            continued_at = now
-        if number in _STOPPING:
-            stopped_at = stopped_at or now
-        if number is None:
+        if received is None:
             each_second()
-        elif number == signal.SIGTERM and continued_at and now - continued_at < 2:
-            pass  # Slurm ends a job with CONT and TERM to every process: the command has its own
-        elif number in _STOPPING:
-            _signal_group(child.pid, number)
-        elif number in _FORWARDED:
-            child.send_signal(number)
-        if local and stopped_at and now - stopped_at > _LOCAL_KILL_WAIT_S:
+        elif (number := received.si_signo) in _FORWARDED:
+            by_slurm = _is_slurm_ending_the_job(number)
+            if by_slurm or number in _STOPPING:
+                stopped_at = stopped_at or now
+            if by_slurm:
+                continue  # every process of the job has been sent its own
+            if witness.saw(number) or (number in _STOPPING and style is not Style.SCRIPT):
+                _signal_group(child.pid, number)
+            else:
+                child.send_signal(number)
+        if style is Style.LOCAL and stopped_at and now - stopped_at > _LOCAL_KILL_WAIT_S:
             _signal_group(child.pid, signal.SIGKILL)
     return bool(stopped_at) or told_to_stop()
+
+
+def _is_slurm_ending_the_job(number: int) -> bool:
+    """It sends CONT and then TERM. We may be given either first, and take the other here."""
+    if number == signal.SIGCONT:
+        return signal.sigtimedwait([signal.SIGTERM], 1) is not None
+    return number == signal.SIGTERM and signal.sigtimedwait([signal.SIGCONT], 0) is not None
 
 
 def _let_group_finish(group: int, each_second: Callable[[], None], limit_s: float) -> None:

@@ -1,17 +1,18 @@
 """The command tree and its errors. A command's module is loaded only when it is used."""
 
-import errno
-import os
-import sys
 from importlib import import_module
 
 import click
 
-from acai_hpc.cli.output import say
-from acai_hpc.store.errors import AcaiError
+from acai_hpc.cli.messages import say
 
 _COMMANDS = {
-    "Submitting": {"init": "init", "run": "submitting", "reproduce": "submitting"},
+    "Submitting": {
+        "init": "init",
+        "run": "submitting",
+        "sbatch": "submitting",
+        "reproduce": "submitting",
+    },
     "Following": {
         "ls": "listing",
         "show": "showing",
@@ -60,15 +61,6 @@ def acai() -> None:
 
 
 def run_command_line() -> int:
-    code = _run()
-    try:
-        sys.stdout.flush()
-    except OSError as error:
-        return code or _report(error)
-    return code
-
-
-def _run() -> int:
     try:
         return int(acai.main(prog_name="acai", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -80,22 +72,3 @@ def _run() -> int:
         return error.exit_code
     except click.Abort:
         return 130
-    except AcaiError as error:
-        say(str(error))
-        return error.exit_code
-    except OSError as error:
-        return _report(error)
-    except UnicodeEncodeError as error:
-        say(f"{error.object!r} is not UTF-8 text.\nRename it, or use a UTF-8 locale.")
-        return 1
-
-
-def _report(error: OSError) -> int:
-    where = f": {os.fsdecode(error.filename)}" if isinstance(error.filename, str | bytes) else ""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        remedy = "Free space with `acai rm` and `acai gc`, or set ACAI_HOME to a larger disk."
-    else:
-        remedy = "Check that the folder exists and that you may use it, then try again."
-    if error.errno != errno.EPIPE:
-        say(f"{error.strerror or error}{where}.\n{remedy}")
-    return 1

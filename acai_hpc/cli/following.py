@@ -2,14 +2,17 @@
 
 import codecs
 import sys
+from pathlib import Path
 from typing import TextIO
 
 import click
 
 from acai_hpc.cli.arguments import one_run, several_runs
-from acai_hpc.cli.output import json_option, print_json, say, tame_log
+from acai_hpc.cli.messages import say
+from acai_hpc.cli.output import json_option, print_json, tame_log
 from acai_hpc.runs import cancelling
-from acai_hpc.runs.following import LogReader, exit_code_of, wait_for
+from acai_hpc.runs.following import exit_code_of, wait_for
+from acai_hpc.runs.logs import LogReader
 from acai_hpc.runs.tracking import Tracked, track
 from acai_hpc.slurm.states import State, explain_wait
 from acai_hpc.store.quantities import parse_seconds
@@ -21,14 +24,18 @@ class _LogPrinter:
 
     def __init__(self, reader: LogReader, stream: TextIO) -> None:
         self._reader, self._stream = reader, stream
+        self._path: Path | None = None
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def print_new(self) -> None:
-        for chunk in self._reader.read():
-            tamed = (
-                tame_log(self._decoder.decode(chunk)).encode() if self._stream.isatty() else None
-            )
-            self._stream.buffer.write(chunk if tamed is None else tamed)
+        for path, chunk in self._reader.read():
+            if path != self._path and len(self._reader.paths()) > 1:
+                self._stream.buffer.flush()
+                say(f"From {path}:")
+            self._path = path
+            if self._stream.isatty():
+                chunk = tame_log(self._decoder.decode(chunk)).encode()
+            self._stream.buffer.write(chunk)
         self._stream.buffer.flush()
 
 
@@ -40,7 +47,7 @@ def attend(
     folder: RunFolder, stream: TextIO, lines: int | None = None, cancel_on_interrupt: bool = False
 ) -> int:
     """Follow a run's log to its end, saying why it waits. Gives its exit code."""
-    printer = _LogPrinter(LogReader(folder.log, lines), stream)
+    printer = _LogPrinter(LogReader(folder, lines), stream)
     said = {explain_wait("")}
 
     def report(runs: list[Tracked]) -> None:
@@ -77,14 +84,16 @@ def logs(folder: RunFolder, follow: bool, lines: int | None, as_json: bool) -> N
     if as_json:
         if follow:
             wait_for([folder])
-        text = b"".join(LogReader(folder.log, lines).read()).decode(errors="replace")
+        text = b"".join(chunk for _, chunk in LogReader(folder, lines).read()).decode(
+            errors="replace"
+        )
         print_json({"id": folder.id, "log": text})
     elif follow:
         attend(folder, sys.stdout, lines)
-    elif folder.log.exists():
-        _LogPrinter(LogReader(folder.log, lines), sys.stdout).print_new()
+    elif LogReader(folder).paths():
+        _LogPrinter(LogReader(folder, lines), sys.stdout).print_new()
     else:
-        say(f"There is no log yet. {_describe(track(folder))}")
+        say(f"There is no log. {_describe(track(folder))}")
 
 
 @click.command()

@@ -6,10 +6,11 @@ from pathlib import Path
 import click
 
 from acai_hpc.cli.arguments import any_runs, one_run, several_runs
-from acai_hpc.cli.output import json_option, one_line, print_json, say
+from acai_hpc.cli.messages import one_line, say
+from acai_hpc.cli.output import json_option, print_json
 from acai_hpc.runs import removal
 from acai_hpc.runs.finding import all_runs
-from acai_hpc.runs.tracking import track_all
+from acai_hpc.runs.tracking import Tracked, track_all
 from acai_hpc.store.paths import Store
 from acai_hpc.store.quantities import counted, first_few, human_size
 from acai_hpc.store.run_folder import RunFolder
@@ -77,7 +78,8 @@ def rm(folders: tuple[RunFolder, ...], keep_outputs: bool, yes: bool, as_json: b
     for run in runs:
         removal.check_removable(run)
     ids = [run.folder.id for run in runs]
-    what = counted(len(ids), "run") + ("" if keep_outputs else ", outputs included")
+    all_in_place = all(isinstance(run, Tracked) and run.evidence.record.in_place for run in runs)
+    what = counted(len(ids), "run") + ("" if keep_outputs or all_in_place else ", outputs included")
     asks = not yes and sys.stdin.isatty()
     if asks and not click.confirm(f"Remove {what} ({first_few(ids)})?", err=True):
         return 1

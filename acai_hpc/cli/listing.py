@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from acai_hpc.cli.output import json_option, number, print_table, say
+from acai_hpc.cli.messages import say
+from acai_hpc.cli.output import json_option, number, print_table
 from acai_hpc.store.paths import Store
 from acai_hpc.store.quantities import human_time
 

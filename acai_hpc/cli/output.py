@@ -1,15 +1,15 @@
-"""Printing: results to stdout, messages to stderr, and users' text never as terminal controls."""
+"""Results on stdout, in which users' text never acts as a terminal control."""
 
 import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 import click
 import msgspec
 
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from acai_hpc.cli.messages import one_line
+
 # In a log, colours and what a progress bar needs are kept. Any other sequence is dropped.
 _LOG_CONTROLS = re.compile(
     r"(\x1b\[[0-9;]*[mK])|\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]*"
@@ -27,17 +27,8 @@ _COLOURS = {
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
-def one_line(text: str) -> str:
-    return text if text.isprintable() else _CONTROLS.sub(lambda m: ascii(m[0])[1:-1], text)
-
-
 def tame_log(text: str, keep_colours: bool = True) -> str:
     return _LOG_CONTROLS.sub(r"\1" if keep_colours else "", text)
-
-
-def say(message: str) -> None:
-    with suppress(OSError):
-        click.echo("acai: " + "\n      ".join(map(one_line, message.split("\n"))), err=True)
 
 
 def print_json(result: object) -> None:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from acai_hpc.cli.output import json_option, print_json, say
+from acai_hpc.cli.messages import say
+from acai_hpc.cli.output import json_option, print_json
 from acai_hpc.site.sandbox import config
 from acai_hpc.site.sandbox.cluster import Sandbox, default_folder
 

@@ -7,14 +7,14 @@ import click
 
 from acai_hpc.cli import output
 from acai_hpc.cli.arguments import one_run
-from acai_hpc.cli.output import one_line
+from acai_hpc.cli.messages import one_line
 from acai_hpc.runs.tracking import track
 from acai_hpc.runs.views import AttemptView, Run, describe
 from acai_hpc.slurm.shell import as_text
 from acai_hpc.slurm.states import State
 from acai_hpc.store.files import read_tail
-from acai_hpc.store.quantities import human_size, human_time
-from acai_hpc.store.run_folder import RunFolder
+from acai_hpc.store.quantities import first_few, human_size, human_time
+from acai_hpc.store.run_folder import CodeState, RunFolder
 
 _ARTIFACTS_SHOWN = 20
 _LOG_LINES = 10
@@ -54,22 +54,29 @@ def _sections(run: Run) -> dict[str, list[tuple[str, str]]]:
         "Reproduces": run.reproduces,
         "Project": f"{run.project}" + (f", on commit {run.commit[:10]}" if run.commit else ""),
         "Image": run.image and f"{run.image}, sha256 {(run.image_sha256 or '')[:12]}",
-        "Unpinned": ", ".join(run.unpinned),
+        "Code": run.code and ": ".join(filter(None, [run.code, first_few(run.edited, 20)])),
+        "Unpinned": first_few(list(run.unpinned), 10),
         "Output": run.output,
+        "Log": first_few(run.logs, 2),
     }
     artifacts = [(item.path, human_size(item.size)) for item in run.artifacts[:_ARTIFACTS_SHOWN]]
     if (more := len(run.artifacts) - len(artifacts)) > 0:
         artifacts.append((f"and {'over ' if run.more_artifacts else ''}{more} more", ""))
+    is_at_risk = run.code is CodeState.REDIRECTED
+    blind = [f"Live files may have been read: {way}." for way in run.bypasses if is_at_risk]
     has_gone_wrong = not run.state.is_live and run.state is not State.COMPLETED
-    attempts = run.attempts if len(run.attempts) > 1 else []
+    attempts = run.attempts[-_ARTIFACTS_SHOWN:] if len(run.attempts) > 1 else []
     return {
         "": [(label, text) for label, text in facts.items() if text],
-        "Attempts": [(str(attempt.number), _span(attempt, run)) for attempt in attempts],
+        "Attempts": [
+            (f"task {attempt.task}" if attempt.task else str(attempt.number), _span(attempt, run))
+            for attempt in attempts
+        ],
         "Parameters": [(name, as_text(value)) for name, value in run.parameters.items()],
         "Metrics": [(name, output.number(value)) for name, value in run.metrics.items()],
         "Artifacts": artifacts,
         "End of the log": [("", line) for line in _last_lines(run)] if has_gone_wrong else [],
-        "Notes": [("", note) for note in run.notes],
+        "Notes": [("", note) for note in [*run.notes, *blind]],
     }
 
 
@@ -89,7 +96,9 @@ def _span(attempt: AttemptView, run: Run) -> str:
 
 def _last_lines(run: Run) -> list[str]:
     """Of a progress bar, only its last frame. What the notes repeat is left to them."""
-    text = output.tame_log(read_tail(Path(run.log or "")), keep_colours=False)
+    worst = max(run.attempts, key=lambda attempt: attempt.exit_code or 0, default=None)
+    logs = worst.logs if worst and worst.task else run.logs[-2:]
+    text = output.tame_log("".join(read_tail(Path(log)) for log in logs), keep_colours=False)
     lines = [line.rstrip().rpartition("\r")[2].expandtabs() for line in text.split("\n")]
     kept = [line for line in lines if line and line.removeprefix("acai: ") not in run.notes]
     return [line[:_LONGEST_LINE] for line in kept[-_LOG_LINES:]]

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import click
 
 from acai_hpc.cli.arguments import one_run
-from acai_hpc.cli.output import json_option, print_json, say, tame_log
+from acai_hpc.cli.messages import say
+from acai_hpc.cli.output import json_option, print_json, tame_log
 from acai_hpc.experiments import spec_file
 from acai_hpc.experiments.project import project_root
-from acai_hpc.experiments.snapshot import Frozen, take_snapshot
-from acai_hpc.experiments.submit import submit
-from acai_hpc.store.content import Deposit
+from acai_hpc.experiments.snapshot import take_snapshot
+from acai_hpc.experiments.submit import Submitted, submit
 from acai_hpc.store.paths import Store
 from acai_hpc.store.run_folder import RunFolder
 
@@ -105,27 +105,38 @@ def run(
     folder = path.parent if path else here
     root = project_root(folder)
     start = here if words and here.is_relative_to(root) else folder
-    return _launch(partial(take_snapshot, built, root, folder, start), flags)
+    prepare = partial(take_snapshot, built, root, folder, start)
+    how = {name: flags[name] for name in ("local", "dry_run")}
+    return _report(submit(Store.from_environment(), prepare, **how), flags)
+
+
+@click.command(add_help_option=False)
+def sbatch() -> None:
+    """Submit a batch script as sbatch does, with its code frozen."""
+    # Only here to be listed and completed: main.py hands `acai sbatch` its words unparsed.
 
 
 @click.command()
 @one_run
+@click.option("--overwrite", is_flag=True, help="Let a batch script write over earlier outputs.")
 @_launch_options
-def reproduce(folder: RunFolder, **flags: Any) -> int:
+def reproduce(folder: RunFolder, overwrite: bool, **flags: Any) -> int:
     """Run a run's snapshot again, as a new run. Prints its id.
 
     \b
     Example:
       acai reproduce k3f9 --wait
     """
+    from acai_hpc.experiments.replay import replay
     from acai_hpc.experiments.reproduce import refreeze
 
-    return _launch(partial(refreeze, folder), flags)
+    how = {name: flags[name] for name in ("local", "dry_run")}
+    if folder.record().batch:
+        return _report(replay(folder, overwrite=overwrite, **how), flags)
+    return _report(submit(folder.store, partial(refreeze, folder), **how), flags)
 
 
-def _launch(prepare: Callable[[Deposit], Frozen], flags: dict[str, Any]) -> int:
-    store = Store.from_environment()
-    done = submit(store, prepare, local=flags["local"], dry_run=flags["dry_run"])
+def _report(done: Submitted, flags: dict[str, Any]) -> int:
     record = done.record
     for note in [*record.notes, *filter(None, [done.warnings])]:
         say(note)
@@ -143,7 +154,7 @@ def _launch(prepare: Callable[[Deposit], Frozen], flags: dict[str, Any]) -> int:
     say(f"{where}, from {snapshot}.")
     if not flags["as_json"]:
         click.echo(record.id)
-    code, folder = 0, RunFolder(store.runs / record.id)
+    code, folder = 0, RunFolder(Store.from_environment().runs / record.id)
     if flags["wait"]:
         from acai_hpc.cli.following import attend
 

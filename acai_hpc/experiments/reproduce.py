@@ -3,15 +3,16 @@
 import os
 import shutil
 import time
+from hashlib import sha256
 from pathlib import Path
 
 from acai_hpc.environments.host import probe_python
-from acai_hpc.experiments.snapshot import Frozen, Snapshot
+from acai_hpc.experiments.snapshot import Frozen, Snapshot, summary_of
 from acai_hpc.store import content, trees
-from acai_hpc.store.errors import UsageError
+from acai_hpc.store.errors import DamagedError, UsageError
 from acai_hpc.store.inventory import Inventory, describe_change, inventories_in
 from acai_hpc.store.packs import PackReader
-from acai_hpc.store.quantities import counted, first_few, human_size
+from acai_hpc.store.quantities import first_few
 from acai_hpc.store.run_folder import RunFolder, RunRecord
 
 
@@ -21,6 +22,13 @@ def check_code(folder: RunFolder, record: RunRecord) -> list[trees.Entry]:
     entries = trees.read_tree(reader, record.code)
     reader.check(entry.digest for entry in entries if entry.digest)
     return entries
+
+
+def checked_script(folder: RunFolder, snapshot: Snapshot) -> bytes:
+    script = folder.user_script.read_bytes()
+    if sha256(script).hexdigest() != snapshot.script:
+        raise DamagedError(f"{folder.user_script} is corrupt.", "Restore it from a backup.")
+    return script
 
 
 def refreeze(folder: RunFolder, deposit: content.Deposit) -> Frozen:
@@ -46,7 +54,6 @@ def refreeze(folder: RunFolder, deposit: content.Deposit) -> Frozen:
         then = next((found for found in expected if found.prefix == shell_had.prefix), None)
         if then and now and (change := describe_change(then, now)):
             notes.append(change)
-    size = human_size(sum(entry.size for entry in entries))
     return Frozen(
         id=record.snapshot,
         snapshot=snapshot,
@@ -57,7 +64,7 @@ def refreeze(folder: RunFolder, deposit: content.Deposit) -> Frozen:
         image=record.image,
         pythons=[deposit.put(inventory) for inventory in expected],
         origin=record.origin,
-        summary=f"{counted(len(entries), 'file')}, {size}",
+        summary=summary_of(len(entries), sum(entry.size for entry in entries)),
         notes=notes,
         reproduces=record.id,
     )

@@ -2,21 +2,20 @@
 
 import os
 import re
+import stat
 from collections import deque
 from contextlib import suppress
 from itertools import islice
 
+from acai_hpc.store.source_files import SETTING_ENDINGS, SOURCE_ENDINGS
+
 LARGEST_FILE = 10 << 20
+LARGEST_SETTING = 1 << 20
 MOST_DATA_FILES = 1000
 MOST_DATA_BYTES = 50 << 20
 MOST_FILES = 100_000
 MOST_BYTES = 1 << 30
 
-_SOURCE = re.compile(
-    rb"\.(py[ixw]?|pxd|ipynb|sh|bash|zsh|sbatch|slurm|c|cc|cpp|cu|cuh|h|hpp|rs|go|jl|r|lua|m|f90"
-    rb"|java|scala|js|ts|sql|ya?ml|toml|cfg|ini|gin|jsonnet|def)$",
-    re.IGNORECASE,
-)
 # .env in its many spellings, editors' copies of it, and other tools' credentials.
 _SECRET = re.compile(
     rb"(^|/)(#?\.env(?![.-](example|sample|template)$)(rc)?([.~#_-][^/]*)?(/|$)"
@@ -32,7 +31,16 @@ _FOLDERS_TO_PEEK_INTO = 64
 
 
 def is_source(name: bytes) -> bool:
-    return _SOURCE.search(name) is not None
+    return name.rpartition(b".")[2] in SOURCE_ENDINGS and b"." in name
+
+
+def is_code_or_setting(path: bytes, status: os.stat_result) -> bool:
+    """Which untracked files `acai sbatch` freezes. A link counts, since code may be behind it."""
+    name = path.rpartition(b"/")[2]
+    _, dot, ending = name.rpartition(b".")
+    is_program = not dot and stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IXUSR
+    is_known = (dot and ending in SETTING_ENDINGS) or name == b"Makefile" or is_program
+    return stat.S_ISLNK(status.st_mode) or bool(is_known and status.st_size <= LARGEST_SETTING)
 
 
 def is_secret(path: bytes, tracked: bool = False) -> bool:

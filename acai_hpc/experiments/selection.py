@@ -4,11 +4,12 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Self
 
 from acai_hpc.experiments import git, rules
+from acai_hpc.experiments.ignore_files import IgnoreFiles
 from acai_hpc.store.errors import AcaiError, UsageError
 from acai_hpc.store.quantities import counted, first_few, human_size
 
@@ -18,7 +19,13 @@ Ignorer = Callable[[list[bytes]], set[bytes]]
 class Selection:
     """Tracked files, and untracked ones that are not ignored. Paths are relative to the root."""
 
-    def __init__(self, root: Path, excluded: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        root: Path,
+        excluded: Collection[str] = (),
+        takes_untracked: Callable[[bytes, os.stat_result], bool] = lambda path, status: True,
+    ) -> None:
+        self._takes_untracked = takes_untracked
         self.root = root
         self.files: dict[bytes, os.stat_result] = {}
         self.left_out: dict[str, str] = {}  # a path, and how large it is
@@ -29,10 +36,13 @@ class Selection:
         self._base = os.fsencode(root) + b"/"
         self._excluded = {os.fsencode(path) for path in excluded}
         self._bytes = 0
-        if git.is_repository(root):
+
+    def gather(self) -> Self:
+        if git.is_repository(self.root):
             self.commit = self._add_repository(b"")
         else:
-            self._add_untracked(self._children(b""), _IgnoreFiles(self._base))
+            self._add_untracked(self._children(b""), IgnoreFiles(self._base))
+        return self
 
     def _add_repository(self, prefix: bytes) -> str | None:
         folder = Path(os.fsdecode(self._base + prefix))
@@ -75,7 +85,7 @@ class Selection:
             elif not os.listdir(self._base + path):
                 self.missing_submodules.append(shown(path))
             else:
-                self._add_untracked([path + b"/"], _IgnoreFiles(self._base))
+                self._add_untracked([path + b"/"], IgnoreFiles(self._base))
 
     def _is_real_folder(self, folder: bytes, known: dict[bytes, bool]) -> bool:
         """False if it is excluded, or if a link took its place, which git lists as untracked."""
@@ -122,7 +132,11 @@ class Selection:
             self.left_out[shown(folder)] = "a data folder"
             return []
         children = self._children(folder)
-        if not children and (status := self._status(folder)):
+        if (
+            not children
+            and (status := self._status(folder))
+            and self._takes_untracked(folder, status)
+        ):
             self._add(folder.rstrip(b"/"), status)
         return children
 
@@ -141,7 +155,11 @@ class Selection:
     def _add_loose_files(self, folder: bytes, paths: list[bytes]) -> None:
         if len(paths) > rules.MOST_FILES:
             raise self._too_large(paths)
-        statuses = {path: status for path in paths if (status := self._status(path))}
+        statuses = {
+            path: status
+            for path in paths
+            if (status := self._status(path)) and self._takes_untracked(path, status)
+        }
         data = {
             path: status.st_size
             for path, status in statuses.items()
@@ -193,41 +211,6 @@ class Selection:
 
 
 _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
-
-
-class _IgnoreFiles:
-    """.gitignore's rules, where there is no repository to ask."""
-
-    def __init__(self, base: bytes) -> None:
-        self._base = base
-        self._checks: dict[bytes, Callable[[str], bool | None] | None] = {}
-
-    def __call__(self, paths: list[bytes]) -> set[bytes]:
-        return {path for path in paths if self._is_ignored(path)}
-
-    def _is_ignored(self, path: bytes) -> bool:
-        folder = path
-        while folder:
-            parent, slash, _ = folder.rstrip(b"/").rpartition(b"/")
-            folder = parent + slash
-            if folder not in self._checks:
-                self._checks[folder] = self._read(folder)
-            check = self._checks[folder]
-            if check and (verdict := check(os.fsdecode(path[len(folder) :]))) is not None:
-                return verdict
-        return False
-
-    def _read(self, folder: bytes) -> Callable[[str], bool | None] | None:
-        name = self._base + folder + b".gitignore"
-        with suppress(OSError), open(name, encoding="utf-8-sig", errors="surrogateescape") as file:
-            from pathspec import GitIgnoreSpec
-
-            spec = GitIgnoreSpec([])
-            for line in file:
-                with suppress(ValueError):  # git passes over a bad pattern too
-                    spec += GitIgnoreSpec.from_lines([line.rstrip("\n")])
-            return lambda path: spec.check_file(path).include
-        return None
 
 
 def shown(path: bytes) -> str:

@@ -29,6 +29,7 @@ class Snapshot(files.Record, frozen=True, kw_only=True):
     directory: str = "."
     image: str | None = None
     python: str | None = None
+    script: str | None = None  # the hash of a batch script, for `acai sbatch`
 
 
 class Frozen(Struct, frozen=True, kw_only=True):
@@ -39,12 +40,12 @@ class Frozen(Struct, frozen=True, kw_only=True):
     name: str
     project: Path
     packs: list[str]
-    links: dict[str, str]
-    image: Image | None
-    pythons: list[str]
     origin: Origin
     summary: str
-    notes: list[str]
+    links: dict[str, str] = {}
+    image: Image | None = None
+    pythons: list[str] = []
+    notes: list[str] = []
     reproduces: str | None = None
 
 
@@ -59,7 +60,7 @@ def take_snapshot(spec: Spec, root: Path, folder: Path, start: Path, deposit: De
         image = pin_image(excluded[-1], deposit)
     skipped = [*links, *(os.path.relpath(os.path.expanduser(path), root) for path in excluded)]
     with _code_folder(spec, root, folder) as source:
-        selection = Selection(source, skipped)
+        selection = Selection(source, skipped).gather()
         code = freeze(selection, deposit, remember=source == root)
     # With setup lines, which Python the job gets is only known on the node.
     is_shell_python = not (image or spec.environment.setup)
@@ -87,9 +88,13 @@ def take_snapshot(spec: Spec, root: Path, folder: Path, start: Path, deposit: De
         image=image,
         pythons=[snapshot.python] if snapshot.python else [],
         origin=Origin(selection.commit, repository),
-        summary=f"{counted(len(selection.files), 'file')}, {human_size(code.size)}",
+        summary=summary_of(len(selection.files), code.size),
         notes=_notes(selection, code),
     )
+
+
+def summary_of(count: int, size: int) -> str:
+    return f"{counted(count, 'file')}, {human_size(size)}"
 
 
 @contextmanager

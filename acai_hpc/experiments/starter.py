@@ -82,7 +82,7 @@ def _toml(value: object) -> str:
 def _not_in_snapshot(folder: Path) -> list[str]:
     """What the snapshot would lack and may be input: ignored or large paths, outward links."""
     root = project_root(folder)
-    selection = Selection(root)
+    selection = Selection(root).gather()
     frozen = [root / os.fsdecode(path) for path in selection.files]
     tops = {path.relative_to(folder).parts[0] for path in frozen if path.is_relative_to(folder)}
     found = {root / name for name in selection.left_out if "*" not in name}

@@ -5,25 +5,31 @@ whenever acai is killed, a job that exists has a whole run, and a run without a 
 """
 
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from acai_hpc.agent.context import LENT, agent_command
 from acai_hpc.experiments.project import outputs_root
 from acai_hpc.experiments.snapshot import Frozen
 from acai_hpc.experiments.spec import Queue
 from acai_hpc.slurm import sbatch, script
-from acai_hpc.slurm.cluster import local_cluster
+from acai_hpc.slurm.cluster import local_cluster, other_cluster
 from acai_hpc.slurm.commands import SlurmError
 from acai_hpc.store import content, files
 from acai_hpc.store.errors import UsageError
+from acai_hpc.store.mounts import Mount
 from acai_hpc.store.paths import Store, make_private_folder
 from acai_hpc.store.process import Process
-from acai_hpc.store.run_folder import RunFolder, RunRecord, Submission, new_run_id
+from acai_hpc.store.run_folder import Batch, RunFolder, RunRecord, Submission, new_run_id
+
+_NOT_FOR_ONE_JOB = ("SBATCH_ARRAY_INX", "SBATCH_ERROR")  # a spec's run is one job with one log
 
 
 class Submitted(Struct, frozen=True):
@@ -49,31 +55,49 @@ def submit(
         )
     with nullcontext() if dry_run else content.open_staging(store, folder.id) as staging:
         frozen = prepare(content.Deposit(store, staging))
-        here = None if local or dry_run else local_cluster(store).name
-        named = frozen.snapshot.spec.slurm.get("clusters") or os.environ.get("SLURM_CLUSTERS")
-        cluster = str(named).split(",")[0] if here is not None and named else here
-        output = outputs_root(store, frozen.project, create=not dry_run) / folder.id / "work"
-        record = _record(folder, frozen, cluster, str(output))
+        named = str(frozen.snapshot.spec.slurm.get("clusters", "")) or None
+        cluster = None if local or dry_run else target_cluster(store, named)
+        outputs = outputs_root(store, frozen.project, create=not dry_run)
+        record = new_record(folder, frozen, cluster, outputs)
         job = _batch_job(folder, frozen, record)
-        text = script.compile_script(job)
+        done = Submitted(record, script.compile_script(job), frozen.summary)
         if not staging:
-            return Submitted(record, text, frozen.summary)
-        draft = RunFolder(make_private_folder(staging / folder.id))
-        files.save(draft.record_file, record)
-        files.publish(draft.script, os.fsencode(text))
-        make_private_folder(store.runs)
-        draft.path.rename(folder.path)
+            return done
+        place_run(folder, staging, record, {folder.script: os.fsencode(done.script)})
     environment = sbatch.without_parent_job(os.environ)
     if local:
-        submission, warnings = _start_here(folder, environment), ""
-    else:
-        submission, warnings = _queue(folder, job, environment, cluster if named else None)
-    with suppress(OSError):  # the job is found by its folder even without this
-        files.save(folder.submission_file, submission)
-    return Submitted(record, text, frozen.summary, submission.job_id, warnings)
+        return start_here(folder, done, [str(folder.script)], environment, str(folder.path))
+    environment = {k: v for k, v in environment.items() if k not in _NOT_FOR_ONE_JOB}
+    # The options repeat the script's directives, because SBATCH_* variables would outrank those.
+    return queue(folder, done, [*script.sbatch_options(job), str(folder.script)], environment)
 
 
-def _record(folder: RunFolder, frozen: Frozen, cluster: str | None, output: str) -> RunRecord:
+def target_cluster(store: Store, named: str | None) -> str:
+    named = named or os.environ.get("SLURM_CLUSTERS")
+    return named.split(",")[0] if named else local_cluster(store).name
+
+
+def output_of(outputs: Path, folder: RunFolder) -> Path:
+    return outputs / folder.id / "work"
+
+
+def place_run(folder: RunFolder, staging: Path, record: RunRecord, more: dict[Path, bytes]) -> None:
+    draft = staging / folder.id
+    for path, data in {folder.record_file: files.encode(record), **more}.items():
+        target = draft / path.relative_to(folder.path)
+        make_private_folder(target.parent)
+        files.publish(target, data)
+    make_private_folder(folder.store.runs)
+    draft.rename(folder.path)
+
+
+def new_record(
+    folder: RunFolder,
+    frozen: Frozen,
+    cluster: str | None,
+    outputs: Path,
+    batch: Batch | None = None,
+) -> RunRecord:
     snapshot, spec = frozen.snapshot, frozen.snapshot.spec
     unset = [name for name in spec.environment.inherit if name not in os.environ]
     return RunRecord(
@@ -85,9 +109,10 @@ def _record(folder: RunFolder, frozen: Frozen, cluster: str | None, output: str)
         snapshot=frozen.id,
         code=snapshot.code,
         packs=frozen.packs,
-        command=spec.command,
+        command=batch.command_line if batch else spec.command,
         project=str(frozen.project),
-        output=output,
+        output=str(output_of(outputs, folder)),
+        batch=batch,
         directory=snapshot.directory,
         parameters=spec.parameters,
         links=frozen.links,
@@ -96,7 +121,7 @@ def _record(folder: RunFolder, frozen: Frozen, cluster: str | None, output: str)
         stored=[snapshot.python]
         if snapshot.python and snapshot.python not in frozen.pythons
         else [],
-        requeue=spec.resumable or bool(spec.slurm.get("requeue")),
+        requeue=bool(batch or spec.resumable or spec.slurm.get("requeue")),
         origin=frozen.origin,
         reproduces=frozen.reproduces,
         notes=[*frozen.notes, *(f"{name} is in `inherit`, but is not set." for name in unset)],
@@ -109,11 +134,11 @@ def _batch_job(folder: RunFolder, frozen: Frozen, record: RunRecord) -> script.B
     if record.image:
         binds = (bind.rsplit(":", 2) for bind in spec.environment.binds)
         mounts = [
-            *(script.Mount(source, target, mode == "ro") for source, target, mode in binds),
-            *(script.Mount(live, live, read_only=True) for live in record.links.values()),
-            script.Mount(str(record.own_folder), str(record.own_folder)),
-            script.Mount(str(folder.path), str(folder.path)),
-            script.Mount(str(LENT), script.LENT_IN_IMAGE, read_only=True),
+            *(Mount(source, target, mode == "ro") for source, target, mode in binds),
+            *(Mount(live, live, read_only=True) for live in record.links.values()),
+            Mount(str(record.own_folder), str(record.own_folder)),
+            Mount(str(folder.path), str(folder.path)),
+            Mount(str(LENT), script.LENT_IN_IMAGE, read_only=True),
         ]
         image = str(folder.store.content / record.image.name)
         container = script.Container(image, mounts, spec.environment.inherit)
@@ -141,25 +166,33 @@ def _batch_job(folder: RunFolder, frozen: Frozen, record: RunRecord) -> script.B
     )
 
 
-def _queue(
-    folder: RunFolder, job: script.BatchJob, environment: dict[str, str], other_cluster: str | None
-) -> tuple[Submission, str]:
-    options = script.sbatch_options(job)
+def queue(
+    folder: RunFolder,
+    done: Submitted,
+    words: list[str],
+    environment: dict[str, str],
+    cwd: str | None = None,
+) -> Submitted:
+    other = other_cluster(folder.store, done.record.cluster or "")
     try:
-        job_id, cluster, said = sbatch.submit(folder.script, options, environment, other_cluster)
+        job_id, cluster, said = sbatch.submit(folder.id, words, environment, other, cwd)
     except sbatch.UnconfirmedError:
         raise
     except SlurmError:
+        shutil.rmtree(done.record.own_folder, ignore_errors=True)
         content.discard(folder.store, folder.path)
         raise
-    return Submission(at=time.time(), job_id=job_id, cluster=cluster), said
+    confirm(folder, Submission(at=time.time(), job_id=job_id, cluster=cluster))
+    return replace(done, job_id=job_id, warnings=said)
 
 
-def _start_here(folder: RunFolder, environment: dict[str, str]) -> Submission:
+def start_here(
+    folder: RunFolder, done: Submitted, command: list[str], environment: dict[str, str], cwd: str
+) -> Submitted:
     with open(folder.log, "ab", opener=files.private_opener) as log:
         child = subprocess.Popen(
-            ["/bin/bash", folder.script],
-            cwd=folder.path,
+            ["/bin/bash", *command],
+            cwd=cwd,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -167,4 +200,10 @@ def _start_here(folder: RunFolder, environment: dict[str, str]) -> Submission:
             start_new_session=True,
         )
     child.returncode = 0  # it outlives us: nobody here is to wait for it
-    return Submission(at=time.time(), process=Process.of(child.pid))
+    confirm(folder, Submission(at=time.time(), process=Process.of(child.pid)))
+    return done
+
+
+def confirm(folder: RunFolder, submission: Submission) -> None:
+    with suppress(OSError):  # the job is found by its folder even without this
+        files.save(folder.submission_file, submission)

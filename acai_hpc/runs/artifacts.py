@@ -1,13 +1,15 @@
 """The files that a job made."""
 
 import os
+import stat
 from collections import deque
 from contextlib import suppress
 
 from msgspec import Struct
 
 from acai_hpc.agent.worktree import DRAFT, is_cache
-from acai_hpc.store.run_folder import RunRecord
+from acai_hpc.agent.writes import WRITTEN, WriteJournal
+from acai_hpc.store.run_folder import RunFolder, RunRecord
 
 MOST_LISTED = 1000
 
@@ -17,8 +19,37 @@ class Artifact(Struct, frozen=True):
     size: int
 
 
-def list_artifacts(record: RunRecord, has_code: bool) -> tuple[list[Artifact], bool]:
+def list_artifacts(
+    folder: RunFolder, record: RunRecord, has_code: bool
+) -> tuple[list[Artifact], bool]:
     """The first thousand, nearest the top first, and whether there are more."""
+    found = _written_in_place(folder, record) if record.in_place else _in_copy(record, has_code)
+    listed = sorted(found[:MOST_LISTED], key=lambda artifact: artifact.path)
+    return listed, len(found) > MOST_LISTED
+
+
+def _written_in_place(folder: RunFolder, record: RunRecord) -> list[Artifact]:
+    base = os.fsencode(record.project) + b"/"
+    found: dict[bytes, int] = {}
+    written = [path for path in WriteJournal(folder).paths(WRITTEN) if not path.startswith(b"/")]
+    waiting = deque(sorted(written, key=lambda path: (path.count(b"/"), path)))
+    while waiting and len(found) <= MOST_LISTED:
+        path = waiting.popleft()
+        with suppress(OSError):
+            status = os.lstat(base + path)
+            if stat.S_ISDIR(status.st_mode):  # it was renamed into place with its files
+                waiting.extend(path + b"/" + name for name in os.listdir(base + path))
+            elif status.st_ctime >= record.created - 2 and not _is_hidden(path):
+                found[path] = status.st_size
+    return [Artifact(path.decode(errors="replace"), size) for path, size in found.items()]
+
+
+def _is_hidden(path: bytes) -> bool:
+    """In .git, .venv or another tool's folder."""
+    return any(name.startswith(b".") for name in path.split(b"/")[:-1])
+
+
+def _in_copy(record: RunRecord, has_code: bool) -> list[Artifact]:
     base = os.fsencode(record.output) + b"/"
     links = {base + os.fsencode(name) for name in record.links}
     found: list[Artifact] = []
@@ -38,5 +69,4 @@ def list_artifacts(record: RunRecord, has_code: bool) -> tuple[list[Artifact], b
                         found.append(Artifact(path, status.st_size))
                 if len(found) > MOST_LISTED:
                     break
-    listed = sorted(found[:MOST_LISTED], key=lambda artifact: artifact.path)
-    return listed, len(found) > MOST_LISTED
+    return found

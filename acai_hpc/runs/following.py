@@ -1,18 +1,13 @@
-"""Waiting for runs, and reading their logs as they grow."""
+"""Waiting for runs."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
 from acai_hpc.runs.tracking import Tracked, track_strictly
 from acai_hpc.slurm.lookup import LONGEST_S
 from acai_hpc.slurm.states import State
 from acai_hpc.store.errors import AcaiError
 from acai_hpc.store.run_folder import RunFolder
-
-_CHUNK = 1 << 20
-_LONGEST_TAIL = 1 << 24
 
 
 def wait_for(
@@ -39,32 +34,3 @@ def wait_for(
 def exit_code_of(run: Tracked) -> int:
     """The job's own, except that a run that did not complete never gives 0."""
     return run.status.exit_code or int(run.status.state is not State.COMPLETED)
-
-
-class LogReader:
-    """Gives what is new each time. It opens the file anew, which is what makes NFS look again."""
-
-    def __init__(self, path: Path, last_lines: int | None = None) -> None:
-        self.path = path
-        self.offset = 0
-        if last_lines is not None:
-            with suppress(FileNotFoundError):
-                self.offset = _start_of_last_lines(path, last_lines)
-
-    def read(self) -> Iterator[bytes]:
-        with suppress(FileNotFoundError), open(self.path, "rb") as file:
-            file.seek(self.offset)
-            while chunk := file.read(_CHUNK):
-                self.offset += len(chunk)
-                yield chunk
-
-
-def _start_of_last_lines(path: Path, count: int) -> int:
-    with open(path, "rb") as file:
-        size = file.seek(0, 2)
-        start = file.seek(max(0, size - _LONGEST_TAIL))
-        data = file.read(size - start)
-    lines = data.removesuffix(b"\n").rsplit(b"\n", count)
-    if count == 0:
-        return size
-    return start + (len(lines[0]) + 1 if len(lines) > count else 0)

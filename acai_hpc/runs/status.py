@@ -5,72 +5,16 @@ import signal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from acai_hpc.agent.journal import HEARTBEAT_S
+from acai_hpc.runs.evidence import ACCOUNTING_LAG_S, SILENT_AFTER_S, Evidence, latest_of_each_task
 from acai_hpc.slurm.jobs import Job
 from acai_hpc.slurm.lookup import Accounting, Sighting
 from acai_hpc.slurm.states import State, explain_wait
-from acai_hpc.store import files
 from acai_hpc.store.quantities import human_time
-from acai_hpc.store.run_folder import Attempt, Cancellation, RunRecord, Submission
+from acai_hpc.store.run_folder import Attempt
 
-SILENT_AFTER_S = 3 * HEARTBEAT_S
 _SUBMITTING_S = 600
-_ACCOUNTING_LAG_S = 60
 _REQUEUEABLE_S = 600  # the controller forgets an ended job after MinJobAge, by default 300 s
 _GIVE_UP_S = 3600
-
-
-class Outcome(files.Record, frozen=True, kw_only=True):
-    """Kept by the first reader that learns of the end, since Slurm will forget it."""
-
-    attempts: int  # it is void if the job has started again since
-    state: State
-    reason: str = ""
-    exit_code: int | None = None
-    job_id: str | None = None
-    ended: float | None = None
-
-
-class Evidence(Struct, frozen=True, kw_only=True):
-    """What a run's folder, and this machine's process table, say."""
-
-    record: RunRecord
-    now: float
-    submission: Submission | None = None
-    attempts: list[Attempt] = []
-    cancellation: Cancellation | None = None
-    outcome: Outcome | None = None
-    heartbeat: float = 0
-    alive: bool | None = None  # the agent or, before there is a job, the submitter
-    notice: State | None = None  # what Slurm wrote in the log of the last attempt
-
-    @property
-    def last(self) -> Attempt | None:
-        return self.attempts[-1] if self.attempts else None
-
-    @property
-    def job_id(self) -> str | None:
-        source = self.last or self.submission
-        return source.job_id if source else None
-
-    @property
-    def cluster(self) -> str | None:
-        return (self.submission and self.submission.cluster) or self.record.cluster
-
-    @property
-    def news(self) -> float:
-        """The latest moment at which the files show that something happened."""
-        times = [self.record.created, *(r.at for r in (self.submission, self.cancellation) if r)]
-        if self.outcome and self.outcome.attempts == len(self.attempts):
-            times.append(self.outcome.ended or 0)
-        elif self.last and self.last.ended:
-            # Slurm learns of the end a moment after the agent records it.
-            times.append(min(self.now, self.last.ended + _ACCOUNTING_LAG_S))
-        elif self.last and self.alive is False:
-            times.append(self.now)
-        elif self.last and self.now > self.heartbeat + SILENT_AFTER_S:
-            times.append(self.heartbeat + SILENT_AFTER_S)
-        return max(times)
 
 
 class Status(Struct, frozen=True):
@@ -119,20 +63,16 @@ def decide(evidence: Evidence, sighting: Sighting, canceller: str | None = None)
         status = _in_queue(evidence, job)
     elif job and job.state is not State.UNKNOWN:
         return _ended(evidence, job, sighting, canceller)
-    elif job or sighting.silence or sighting.job or sighting.asked < _queued_at(evidence):
+    elif job or sighting.silence or sighting.job or sighting.asked < evidence.queued:
         status = _without_slurm(evidence)
     else:
         return _forgotten(evidence, sighting)
     if not sighting.silence or status.is_over:
         return status
-    as_of = max(sighting.asked, evidence.heartbeat, _queued_at(evidence))
+    as_of = max(sighting.asked, evidence.heartbeat, evidence.queued)
     age = human_time(evidence.now - as_of)
     reason = f"As of {age} ago: Slurm does not answer ({sighting.silence.rstrip('.')})."
     return replace(status, as_of=as_of, reason=reason)
-
-
-def _queued_at(evidence: Evidence) -> float:
-    return evidence.submission.at if evidence.submission else evidence.record.created
 
 
 def _local(evidence: Evidence) -> Status:
@@ -147,7 +87,7 @@ def _local(evidence: Evidence) -> Status:
         reason = "It was killed, or its machine restarted, before it could record its end."
         ended = evidence.heartbeat or None
         return Status(State.FAILED, reason, ended=ended, is_over=True, is_final=True)
-    as_of = max(evidence.heartbeat, _queued_at(evidence))
+    as_of = max(evidence.heartbeat, evidence.queued)
     if evidence.alive is None and evidence.now - as_of > SILENT_AFTER_S:
         reason = f"No sign of life for {human_time(evidence.now - as_of)}, on another machine."
         is_over = evidence.now - as_of > _GIVE_UP_S
@@ -158,10 +98,14 @@ def _local(evidence: Evidence) -> Status:
 def _in_queue(evidence: Evidence, job: Job) -> Status:
     last = evidence.last
     is_current = last and last.job_id == job.id and last.restart >= job.restarts
+    if last and last.task:
+        is_current, last = False, None  # of an array, only Slurm knows what is left to run
     if last and is_current and last.ended:
         recorded = _as_recorded(evidence, last)
         # A kill may be Slurm's doing, for memory or time, and it has not said so yet.
-        if evidence.notice or not (last.stopped or last.exit_code == 128 + signal.SIGKILL):
+        # And a batch script's trap may have requeued it before it exited.
+        is_plain = not (last.stopped or last.exit_code == 128 + signal.SIGKILL)
+        if evidence.notice or (is_plain and not evidence.record.batch):
             return recorded
         return Status(State.RUNNING, "It is ending.", job_id=job.id)
     if job.state is State.PENDING and not is_current:
@@ -181,6 +125,10 @@ def _ended(evidence: Evidence, job: Job, sighting: Sighting, canceller: str | No
     # Without cgroups, Slurm enforces memory by cancelling, and says why only in the log.
     if evidence.notice is State.OUT_OF_MEMORY and state in (State.FAILED, State.CANCELLED):
         state = State.OUT_OF_MEMORY
+    # The controller forgets an array's early tasks while the others still run.
+    failed = [a for a in latest_of_each_task(evidence.attempts) if a.task and a.exit_code]
+    if failed and state is State.COMPLETED:
+        state, last = State.FAILED, max(failed, key=lambda attempt: attempt.exit_code or 0)
     if last and last.ended:
         exit_code, killer = last.exit_code, last.signal
     else:
@@ -192,7 +140,7 @@ def _ended(evidence: Evidence, job: Job, sighting: Sighting, canceller: str | No
         state is State.CANCELLED
         and not (canceller or evidence.cancellation)
         and sighting.accounting is not Accounting.ABSENT
-        and evidence.now - (ended or 0) < _ACCOUNTING_LAG_S
+        and evidence.now - (ended or 0) < ACCOUNTING_LAG_S
     )
     reason = _why(evidence, state, exit_code, killer, canceller, job.nodes)
     return Status(state, reason, exit_code, job.id, ended, is_over=True, is_final=not awaits_name)
@@ -216,7 +164,7 @@ def _forgotten(evidence: Evidence, sighting: Sighting) -> Status:
         never = _never_confirmed(evidence)
         is_sure = sighting.accounting in (Accounting.ABSENT, Accounting.ANSWERED)
         return never if is_sure else replace(never, is_final=False)
-    quiet = evidence.now - max(evidence.heartbeat, _queued_at(evidence))
+    quiet = evidence.now - max(evidence.heartbeat, evidence.queued)
     is_final = sighting.accounting is Accounting.ABSENT or (
         sighting.accounting is Accounting.ANSWERED and quiet > _GIVE_UP_S
     )
@@ -282,6 +230,8 @@ def _why(
             return "It was preempted by a job of higher priority."
         case State.FAILED if last and last.error:
             return last.error
+        case State.FAILED if not last and evidence.record.batch:
+            return f"It ended with code {exit_code}, and acai's agent never started in it."
         case State.FAILED if not last:
             return (
                 "The job ended before acai's agent started. "

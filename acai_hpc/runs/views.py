@@ -2,25 +2,30 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from acai_hpc.agent.writes import rescued_files
 from acai_hpc.runs.artifacts import Artifact, list_artifacts
+from acai_hpc.runs.logs import logs_of
 from acai_hpc.runs.metrics import Value, last_values
 from acai_hpc.runs.tracking import Tracked, Unreadable
 from acai_hpc.slurm.states import State
-from acai_hpc.store.run_folder import CODE_ROOT, Attempt
+from acai_hpc.store.run_folder import CODE_ROOT, Attempt, CodeState
 
 
 class AttemptView(Struct, frozen=True):
     number: int
     job_id: str | None
+    task: str | None
     node: str
     started: datetime | None
     ended: datetime | None
     exit_code: int | None
     signal: int | None
+    logs: list[str]
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -42,6 +47,9 @@ class Run(Struct, frozen=True, kw_only=True):
     commit: str | None = None
     image: str | None = None
     image_sha256: str | None = None
+    code: CodeState | None = None  # for `acai sbatch`, once it is known
+    edited: list[str] = []
+    bypasses: list[str] = []
     unpinned: dict[str, str] = {}
     parameters: dict[str, Any] = {}
     metrics: dict[str, Value] = {}
@@ -49,7 +57,7 @@ class Run(Struct, frozen=True, kw_only=True):
     output: str | None = None
     artifacts: list[Artifact] = []
     more_artifacts: bool = False
-    log: str | None = None
+    logs: list[str] = []
     notes: list[str] = []
 
 
@@ -66,9 +74,12 @@ def describe(run: Tracked | Unreadable, with_artifacts: bool = True) -> Run:
         metrics, lost = last_values(run.folder)
     except OSError as error:
         lost = [f"Its metrics cannot be read: {error.strerror}."]
-    has_code = not (status.is_final or (attempts and attempts[-1].ended))
-    artifacts, more = list_artifacts(record, has_code) if with_artifacts else ([], False)
+    has_code = not (status.is_over or (attempts and attempts[-1].ended and not attempts[-1].task))
+    artifacts, more = (
+        list_artifacts(run.folder, record, has_code) if with_artifacts else ([], False)
+    )
     notes = [*record.notes, *(note for attempt in attempts for note in attempt.notes), *lost]
+    notes += map(_rescue_note, rescued_files(run.folder) if record.in_place else ())
     return Run(
         id=record.id,
         name=record.name,
@@ -92,18 +103,46 @@ def describe(run: Tracked | Unreadable, with_artifacts: bool = True) -> Run:
         parameters=record.parameters_in(record.project),
         metrics=metrics,
         attempts=[_attempt(attempt) for attempt in attempts],
-        output=record.output,
+        output=record.project if record.in_place else record.output,
+        code=_code_state(run),
+        edited=sorted({path for attempt in attempts for path in attempt.edited}),
+        bypasses=record.batch.bypasses if record.batch else [],
         artifacts=artifacts,
         more_artifacts=more,
-        log=str(run.folder.log),
+        logs=[str(path) for path in logs_of(run.folder, attempts)],
         notes=list(dict.fromkeys(notes)),
     )
+
+
+def _code_state(run: Tracked) -> CodeState | None:
+    batch, states = run.evidence.record.batch, {attempt.code for attempt in run.evidence.attempts}
+    if not batch or not run.evidence.record.in_place:
+        return None
+    never_tracked = not states and run.status.state in (State.COMPLETED, State.FAILED)
+    if batch.unfrozen_because or never_tracked or CodeState.NOT_FROZEN in states:
+        return CodeState.NOT_FROZEN
+    if CodeState.REDIRECTED in states:
+        return CodeState.REDIRECTED
+    return CodeState.UNCHANGED if states == {CodeState.UNCHANGED} and run.status.is_over else None
+
+
+def _rescue_note(path: Path) -> str:
+    whose = "The job's" if path.name.split(".")[1] == "job" else "Your"
+    name = path.name.split(".", 2)[2].replace("%", "/")
+    return f"You and the job both changed {name}. {whose} version is in {path}."
 
 
 def _attempt(attempt: Attempt) -> AttemptView:
     times = _moment(attempt.started), _moment(attempt.ended)
     return AttemptView(
-        attempt.number, attempt.job_id, attempt.node, *times, attempt.exit_code, attempt.signal
+        attempt.number,
+        attempt.job_id,
+        attempt.task,
+        attempt.node,
+        *times,
+        attempt.exit_code,
+        attempt.signal,
+        attempt.logs,
     )
 
 

@@ -37,3 +37,8 @@ def local_cluster(store: Store) -> Cluster:
     )
     files.save_cache(path, cluster)
     return cluster
+
+
+def other_cluster(store: Store, cluster: str) -> str | None:
+    """The name for --clusters, which a cluster without accounting refuses even for itself."""
+    return None if local_cluster(store).name == cluster else cluster

@@ -17,24 +17,29 @@ class SlurmError(AcaiError):
     """Slurm is missing, did not answer, or said no."""
 
 
+def not_installed(name: str) -> SlurmError:
+    return SlurmError(
+        f"Slurm's `{name}` is not on the PATH.",
+        "Use a login node, or run on this machine with `acai run --local`.",
+    )
+
+
 def run(
-    command: Sequence[str], environment: Mapping[str, str], timeout_s: float
+    command: Sequence[str], environment: Mapping[str, str], timeout_s: float, cwd: str | None = None
 ) -> subprocess.CompletedProcess[str]:
     """A command that is still silent after the timeout is killed, and gives return code -9."""
     try:
         return subprocess.run(
             command,
             env=environment,
+            cwd=cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
             timeout=timeout_s,
         )
     except FileNotFoundError:
-        raise SlurmError(
-            f"Slurm's `{command[0]}` is not on the PATH.",
-            "Use a login node, or run on this machine with --local.",
-        ) from None
+        raise not_installed(command[0]) from None
     except subprocess.TimeoutExpired:
         return subprocess.CompletedProcess(command, -9, "", f"no answer in {timeout_s:g} s")
 

@@ -1,29 +1,32 @@
-"""This user's acai jobs, as squeue and sacct report them.
+"""This user's jobs, as squeue and sacct report them.
 
-A job is recognised by its working directory, the run's folder, and never by its id: ids are
-reused, and a submission that timed out has none on record.
+A job is recognised by its run's folder, in the path of its script or as its working directory.
+Ids are reused, and a submission that timed out has none on record.
 """
 
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from acai_hpc.slurm import commands
 from acai_hpc.slurm.states import State, state_of
 from acai_hpc.store.run_folder import RUN_ID
 
 _SEPARATOR = "\x1f"
-_RUN_FOLDER = re.compile(rf"/runs/({RUN_ID.pattern})$")
+_RUN_FOLDER = re.compile(rf"/runs/({RUN_ID.pattern})(\Z|/job\.sh|/as-submitted/)")
 _CLOCK_SLACK_S = 86_400  # covers a login node whose clock or time zone is not the controller's
 _MOST_IDS = 500
 
 
 class Job(Struct, frozen=True, omit_defaults=True):
-    id: str
+    id: str  # of the whole array, for a task
     state: State
+    run: str = ""
+    task: str = ""
     submitted: int = 0
     started: int | None = None  # for a pending job, when Slurm expects it to start
     ended: int | None = None
@@ -35,9 +38,10 @@ class Job(Struct, frozen=True, omit_defaults=True):
     cancelled_by: int | None = None
 
 
-def read_queue(cluster: str | None) -> dict[str, Job]:
-    """The jobs that the controller still remembers, by run id."""
-    names = "JobID State SubmitTime StartTime EndTime exit_code NodeList WorkDir Reason RestartCnt"
+def read_queue(cluster: str | None) -> list[Job]:
+    """The jobs that the controller still remembers."""
+    names = "JobArrayID State SubmitTime StartTime EndTime exit_code NodeList "
+    names += "WorkDir Command Reason RestartCnt"
     columns = ",".join(f"{name}:{_SEPARATOR}" for name in names.split())
     text = commands.ask(
         "squeue", "--me", "--all", "--noheader", "--states=all", f"--Format={columns}",
@@ -46,33 +50,36 @@ def read_queue(cluster: str | None) -> dict[str, Job]:
     return parse_jobs(text.replace(f"{_SEPARATOR}\n", "\n"))
 
 
-def read_history(
-    cluster: str | None, job_ids: Sequence[str | None], since: float
-) -> dict[str, Job]:
-    """Jobs from accounting, by run id. An id of None stands for a job whose id we never learnt."""
+def read_history(cluster: str | None, job_ids: Sequence[str | None], since: float) -> list[Job]:
+    """Jobs from accounting. An id of None stands for a job whose id we never learnt."""
     known = [job_id for job_id in job_ids if job_id]
     by_id = len(known) == len(job_ids) <= _MOST_IDS
     start = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(since - _CLOCK_SLACK_S))
     text = commands.ask(
         "sacct", f"--uid={os.getuid()}", "--allocations", "--duplicates", "--noheader",
         "--parsable2", f"--delimiter={_SEPARATOR}", f"--starttime={start}",
-        "--format=JobIDRaw,State,Submit,Start,End,ExitCode,NodeList,WorkDir,Reason,NNodes",
+        "--format=JobID,State,Submit,Start,End,ExitCode,NodeList,WorkDir,SubmitLine,Reason,NNodes",
         *([f"--jobs={','.join(known)}"] if by_id else []),
         cluster=cluster,
     )  # fmt: skip
     return parse_jobs(text, counts_restarts=False)
 
 
-def parse_jobs(text: str, counts_restarts: bool = True) -> dict[str, Job]:
-    found: dict[str, Job] = {}
-    for job_id, state, submit, start, end, code, nodes, folder, reason, last in _rows(text):
-        if not (run := _RUN_FOLDER.search(folder)):
-            continue
+def parse_jobs(text: str, counts_restarts: bool = True) -> list[Job]:
+    """Each row runs from a job id to a number. The fields between them may hold newlines."""
+    field = f"{_SEPARATOR}([^{_SEPARATOR}]*)"
+    pattern = rf"^(\d+)(_[^{_SEPARATOR}\s]+|\+0|){field * 9}{_SEPARATOR}(\d+)$"
+    found = []
+    for row in re.findall(pattern, text, re.MULTILINE):
+        job_id, task, state, submit, start, end, code, nodes, folder, script, reason, last = row
+        run = _RUN_FOLDER.search(script) or _RUN_FOLDER.search(folder)
         exit_code, signal = _exit_status(code)
         canceller = re.fullmatch(r"CANCELLED by (\d+)", state)
         job = Job(
             id=job_id,
             state=state_of(state),
+            run=run[1] if run else "",
+            task=task,
             submitted=_epoch(submit) or 0,
             started=_epoch(start),
             ended=_epoch(end),
@@ -83,17 +90,26 @@ def parse_jobs(text: str, counts_restarts: bool = True) -> dict[str, Job]:
             nodes="" if nodes.startswith("None") else nodes,
             cancelled_by=int(canceller[1]) if canceller else None,
         )
-        # A requeue, or the script submitted again by hand, gives a run several rows.
-        if run[1] not in found or job.submitted >= found[run[1]].submitted:
-            found[run[1]] = job
+        found.append(job)
     return found
 
 
-def _rows(text: str) -> Iterator[tuple[str, ...]]:
-    """Ten fields from a job id to a number. Those between them may hold newlines."""
-    field = f"{_SEPARATOR}([^{_SEPARATOR}]*)"
-    pattern = rf"^(\d+){field * 8}{_SEPARATOR}(\d+)$"
-    return (match.groups() for match in re.finditer(pattern, text, re.MULTILINE))
+def summarise(rows: Sequence[Job]) -> Job | None:
+    """One run's rows as one job: its latest submission, and of an array the task that matters most.
+
+    Among equals a later row wins. Requeues give several rows for one task.
+    """
+    if not rows:
+        return None
+    ordered = sorted(rows, key=lambda job: job.submitted)
+    tasks = list({job.task: job for job in ordered if job.id == ordered[-1].id}.values())
+
+    def weight(job: Job) -> tuple[object, ...]:
+        has_gone_wrong = job.state is not State.COMPLETED
+        return job.state is State.RUNNING, job.state.is_live, has_gone_wrong, job.exit_code
+
+    ended = max(job.ended or 0 for job in tasks) or None
+    return replace(max(tasks, key=weight), ended=ended)
 
 
 def _epoch(text: str) -> int | None:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from acai_hpc.slurm import jobs
-from acai_hpc.slurm.cluster import local_cluster, settings_key
+from acai_hpc.slurm.cluster import local_cluster, other_cluster, settings_key
 from acai_hpc.slurm.commands import SlurmError
 from acai_hpc.slurm.jobs import Job
 from acai_hpc.slurm.states import State
@@ -29,6 +29,7 @@ class Question(Struct, frozen=True):
     run_id: str
     job_id: str | None
     created: float
+    queued: float  # when sbatch gave the id
     news: float  # when its own files last showed a change that an older answer cannot know of
 
 
@@ -53,8 +54,8 @@ class _Answer(files.Record, frozen=True, kw_only=True):
     asked: float = 0
     silence: str | None = None
     failed: float = 0
-    queue: dict[str, Job] = {}
-    history: dict[str, Job | None] = {}
+    queue: list[Job] = []
+    history: dict[str, list[Job]] = {}
     accounting: Accounting = Accounting.UNASKED
     accounting_failed: float = 0
 
@@ -71,11 +72,27 @@ def look_up(
         answer = replace(answer, tries=[*recent, now])
         files.save_cache(path, answer)  # first, so that others do not ask while we wait
         answer = _with_queue(store, cluster, answer)
+    in_queue = rows_by_run(answer.queue, questions)
     if answer.asked and not answer.silence:
-        answer = _with_history(store, cluster, answer, questions)
+        wanted = [q for q in questions if _needs_history(answer, q, in_queue[q.run_id])]
+        answer = _with_history(store, cluster, answer, wanted) if wanted else answer
     if answer is not cached:
         files.save_cache(path, answer)
-    return {question.run_id: _sighting(answer, question.run_id) for question in questions}
+    return {run_id: _sighting(answer, run_id, rows) for run_id, rows in in_queue.items()}
+
+
+def rows_by_run(rows: Sequence[Job], questions: Sequence[Question]) -> dict[str, list[Job]]:
+    """A row can lack the folder: accounting has none for a job that ended within moments, and a
+    site's sbatch may have copied the script. Then its id counts, if it was submitted just then."""
+    found: dict[str, list[Job]] = {question.run_id: [] for question in questions}
+    by_id = {question.job_id: question for question in questions}
+    for job in rows:
+        asked = None if job.run else by_id.get(job.id)
+        if asked and asked.created - 2 <= job.submitted <= asked.queued + 2:
+            found[asked.run_id].append(job)
+        elif job.run in found:
+            found[job.run].append(job)
+    return found
 
 
 def _is_due(answer: _Answer, news: float, patience_s: float, now: float) -> bool:
@@ -91,11 +108,6 @@ def _is_due(answer: _Answer, news: float, patience_s: float, now: float) -> bool
     return now - answer.tries[-1] >= max(pause, patience_s)
 
 
-def other_cluster(store: Store, cluster: str) -> str | None:
-    """The name for --clusters, which a cluster without accounting refuses even for itself."""
-    return None if local_cluster(store).name == cluster else cluster
-
-
 def _with_queue(store: Store, cluster: str, answer: _Answer) -> _Answer:
     try:
         queue = jobs.read_queue(other_cluster(store, cluster))
@@ -109,18 +121,19 @@ def _with_queue(store: Store, cluster: str, answer: _Answer) -> _Answer:
     )
 
 
+def _needs_history(answer: _Answer, question: Question, rows: list[Job]) -> bool:
+    """Only accounting knows jobs and tasks that the controller has forgotten, and who cancelled."""
+    if question.run_id in answer.history or question.created >= answer.asked:
+        return False
+    job = jobs.summarise(rows)
+    return (
+        not job or job.state is State.CANCELLED or (job.task[:1] == "_" and not job.state.is_live)
+    )
+
+
 def _with_history(
-    store: Store, cluster: str, answer: _Answer, questions: Sequence[Question]
+    store: Store, cluster: str, answer: _Answer, wanted: Sequence[Question]
 ) -> _Answer:
-    """Only accounting knows jobs that the controller has forgotten, and who cancelled a job."""
-    wanted = [
-        question
-        for question in questions
-        if question.run_id not in answer.history and question.created < answer.asked
-        if not (job := answer.queue.get(question.run_id)) or job.state is State.CANCELLED
-    ]
-    if not wanted:
-        return answer
     if 0 <= time.time() - answer.accounting_failed < LONGEST_S:
         return replace(answer, accounting=Accounting.DOWN)
     try:
@@ -133,14 +146,16 @@ def _with_history(
         )
     except SlurmError:
         return replace(answer, accounting=Accounting.DOWN, accounting_failed=time.time())
-    history = {question.run_id: found.get(question.run_id) for question in wanted}
+    history = rows_by_run(found, wanted)
     return replace(answer, history=answer.history | history, accounting=Accounting.ANSWERED)
 
 
-def _sighting(answer: _Answer, run_id: str) -> Sighting:
-    job, past = answer.queue.get(run_id), answer.history.get(run_id)
-    if job and past and past.id == job.id:
-        job = replace(job, cancelled_by=past.cancelled_by)
-    elif not job and past and not past.state.is_live:  # live there only means that it lags
-        job = past
+def _sighting(answer: _Answer, run_id: str, in_queue: list[Job]) -> Sighting:
+    history = answer.history.get(run_id, [])
+    known = {(job.id, job.task) for job in in_queue}
+    job = jobs.summarise([*(row for row in history if (row.id, row.task) not in known), *in_queue])
+    if job and job.state.is_live and (job.id, job.task) not in known:
+        job = jobs.summarise(in_queue)  # live in accounting alone only means that it lags
+    if job and (canceller := next((r for r in history if r.cancelled_by is not None), None)):
+        job = replace(job, cancelled_by=canceller.cancelled_by)
     return Sighting(job, answer.asked, answer.silence, answer.accounting)

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from acai_hpc.slurm import commands, jobs
 from acai_hpc.slurm.commands import SlurmError
@@ -25,9 +24,9 @@ _OF_A_JOB = re.compile(
     r"|(APPTAINERENV_)?ACAI_(RUN_ID|RUN_DIR|ATTEMPT|CONTEXT|OUTPUT_DIR|PROJECT_DIR|LENT|INVENTORY"
     r"|PASS|DIRECTORY|PARAM_.*)"
 )
-# Which GPUs a job has is for Slurm to say, and a run is one job with one log.
+# Which GPUs a job has is for Slurm to say, and we do our own waiting.
 _NOT_FOR_SBATCH = re.compile(
-    r"(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|SBATCH_(ARRAY_INX|WAIT|ERROR|CPU_BIND.*)"
+    r"(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|SBATCH_(WAIT|CPU_BIND.*)"
 )
 
 
@@ -58,19 +57,27 @@ def parse_job_id(stdout: str) -> tuple[str, str | None] | None:
     return job_id or worded_id, cluster or worded_cluster or None
 
 
-def submit(
-    script: Path, options: Sequence[str], environment: Mapping[str, str], other_cluster: str | None
-) -> tuple[str, str | None, str]:
-    """Gives the job's id, its cluster if sbatch named one, and sbatch's warnings.
+def submitted_nothing(returncode: int, stderr: str) -> bool:
+    """Whether an sbatch that printed no job id is sure to have made no job."""
+    if returncode == 0:
+        return " to start at " in stderr  # a --test-only directive
+    return returncode > 0 and bool(stderr.strip()) and not _IN_DOUBT.search(stderr)
 
-    The options repeat the script's directives, because SBATCH_* variables would outrank those.
-    """
+
+def submit(
+    run_id: str,
+    words: Sequence[str],
+    environment: Mapping[str, str],
+    other_cluster: str | None,
+    cwd: str | None,
+) -> tuple[str, str | None, str]:
+    """Gives the job's id, its cluster if sbatch named one, and sbatch's warnings."""
     kept = {k: v for k, v in environment.items() if not _NOT_FOR_SBATCH.fullmatch(k)}
-    done = commands.run(["sbatch", "--parsable", *options, str(script)], kept, _SBATCH_TIMEOUT_S)
+    done = commands.run(["sbatch", "--parsable", *words], kept, _SBATCH_TIMEOUT_S, cwd)
     said = commands.complaint(done.stderr)
     if done.returncode == 0 and (found := parse_job_id(done.stdout)):
         return *found, said
-    if done.returncode in (1, 255) and said and not _IN_DOUBT.search(said):
+    if submitted_nothing(done.returncode, done.stderr):
         remedy = (
             "Nothing was submitted. Try again when Slurm is back."
             if "connect failure" in said
@@ -81,10 +88,11 @@ def submit(
     for pause in _SEARCH_PAUSES_S:
         time.sleep(pause)
         with suppress(SlurmError):
-            if job := jobs.read_queue(other_cluster).get(script.parent.name):
-                return job.id, other_cluster, ""
+            for job in jobs.read_queue(other_cluster):
+                if job.run == run_id:
+                    return job.id, other_cluster, ""
     raise UnconfirmedError(
         f"Slurm did not confirm the job ({said or 'sbatch gave no job id'}), nor does it list it.",
-        f"If it arrives after all, `acai ls` shows it as {script.parent.name}. "
+        f"If it arrives after all, `acai ls` shows it as {run_id}. "
         "Look there before you submit again.",
     )

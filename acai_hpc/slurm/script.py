@@ -7,14 +7,9 @@ from typing import Any
 from msgspec import Struct
 
 from acai_hpc.slurm import shell
+from acai_hpc.store.mounts import Mount
 
 LENT_IN_IMAGE = "/.acai"
-
-
-class Mount(Struct, frozen=True):
-    source: str
-    target: str
-    read_only: bool = False
 
 
 class Container(Struct, frozen=True):
@@ -125,7 +120,7 @@ def _launch(job: BatchJob) -> list[str]:
     words = [
         f'exec {srun}/bin/bash "$ACAI_LENT/apptainer.sh"',
         'apptainer exec --cleanenv --no-eval --pwd "$PWD"' + (" --nv" if wants_gpus else ""),
-        *(f"--mount {quote(_mount(mount))}" for mount in job.container.mounts),
+        *(f"--mount {quote(str(mount))}" for mount in job.container.mounts),
         quote(job.container.image),
         f"/bin/sh {LENT_IN_IMAGE}/enter.sh {command}",
     ]
@@ -134,12 +129,3 @@ def _launch(job: BatchJob) -> list[str]:
         *([f"export ACAI_PASS={quote(passed)}"] if passed else []),
         " \\\n  ".join(words),
     ]
-
-
-def _mount(mount: Mount) -> str:
-    """One CSV record. Unlike --bind, this takes a path with a comma or a colon."""
-    fields = ["type=bind", f"src={mount.source}", f"dst={mount.target}"]
-    return ",".join(
-        '"' + field.replace('"', '""') + '"' if re.search(r'[",\r\n]', field) else field
-        for field in fields + ["ro"] * mount.read_only
-    )

@@ -13,6 +13,9 @@ class Store:
         self.runs = root / "runs"
         self.content = root / "content"
         self.outputs = root / "outputs"
+        self.unpacked = root / "unpacked"
+        self.written = root / "written"
+        self.rescued = root / "rescued"
         self.staging = root / "staging"
         self.cache = root / "cache"
         # For what only holds on one machine: inode numbers, SQLite's locks, the local Slurm.

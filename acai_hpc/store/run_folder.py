@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,54 @@ def new_run_id() -> str:
     return _ALPHABET[first % _LETTERS] + "".join(_ALPHABET[byte % 32] for byte in rest)
 
 
+class Placement(IntEnum):
+    """Where a batch script runs. redirect.c has the same numbers."""
+
+    IN_PLACE = 0
+    MOVED = 1  # to a private copy, to reproduce it
+    MOVED_AND_GUARDED = 2  # and what exists outside that copy cannot be overwritten
+
+
+class Need(StrEnum):
+    """What a script's text shows that its job needs."""
+
+    ARRAY = "array"  # without this, array variables are those of the job that submitted it
+    OWN_PATH = "own path"  # it asks Slurm for its path
+    NO_MOUNTS = "no mounts"  # it uses Apptainer in a way that a mount of ours would break
+    CLEAN_CONTAINER = "clean container"  # it keeps the environment out of a container
+    NO_EVAL = "no eval"
+
+
+class CodeState(StrEnum):
+    UNCHANGED = "unchanged"
+    REDIRECTED = "redirected"
+    NOT_FROZEN = "not frozen"
+
+
 class Origin(Struct, frozen=True, omit_defaults=True):
     """Where code came from. The snapshot holds the code itself."""
 
     commit: str | None = None  # what was checked out; the snapshot may hold edits on top of it
     repository: str | None = None
+
+
+class Batch(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a run of `acai sbatch` has that others lack. The script is in the run's folder."""
+
+    options: list[str] = []
+    arguments: list[str] = []
+    settings: dict[str, str] = {}  # the SBATCH_* variables, which are options too
+    command_line: str
+    file_name: str  # sbatch names the job after it
+    path: str = ""  # of the script, as Slurm would have shown it
+    spelling: str  # of the project's root, as the user's shell had it
+    workdir: str
+    submitted_ns: int  # by the store's clock, from just before the snapshot was taken
+    placement: Placement = Placement.IN_PLACE
+    unfrozen_because: str | None = None
+    bypasses: list[str] = []  # ways round the redirect that the script uses
+    needs: list[Need] = []
+    variables: list[str] = []  # those of the shell that the script reads; their names only
 
 
 class RunRecord(files.Record, frozen=True, kw_only=True):
@@ -57,12 +101,18 @@ class RunRecord(files.Record, frozen=True, kw_only=True):
     requeue: bool = False
     origin: Origin = Origin()
     reproduces: str | None = None
+    batch: Batch | None = None
     notes: list[str] = []
 
     @property
     def code_mtime(self) -> int:
         """The time given to unpacked files, by which they are told from the job's own."""
         return int(self.created) - 10
+
+    @property
+    def in_place(self) -> bool:
+        """Its job runs in the live project, and `output` is never made."""
+        return self.batch is not None and self.batch.placement is Placement.IN_PLACE
 
     def parameters_in(self, root: str) -> dict[str, Any]:
         return {
@@ -100,7 +150,12 @@ class Attempt(files.Record, frozen=True, kw_only=True):
     node: str
     job_id: str | None = None
     restart: int = 0
-    log_offset: int = 0
+    task: str | None = None  # of an array
+    tasks: int = 1
+    logs: list[str] = []  # where a batch script's stdout and stderr went; else, the run's own log
+    log_offset: int = 0  # where this attempt starts in the last of them
+    code: CodeState | None = None
+    edited: list[str] = []
     ended: float | None = None
     exit_code: int | None = None
     signal: int | None = None  # the one that killed the command
@@ -122,6 +177,7 @@ class RunFolder:
         self.id = path.name
         self.record_file = path / "run.json"
         self.script = path / "job.sh"
+        self.user_script = path / "slurm_script"
         self.log = path / "job.log"
         self.submission_file = path / "submitted.json"
         self.cancellation_file = path / "cancelled.json"
@@ -144,6 +200,13 @@ class RunFolder:
 
     def files_named(self, prefix: str) -> list[Path]:
         return [self.path / name for name in os.listdir(self.path) if name.startswith(prefix)]
+
+    def wrapper(self, batch: Batch) -> Path:
+        """Under the script's own name, which becomes the job's."""
+        return self.path / "as-submitted" / batch.file_name
+
+    def error_log(self, attempt: Attempt) -> Path:
+        return Path(attempt.logs[-1]) if attempt.logs else self.log
 
     def attempt_file(self, number: int) -> Path:
         return self.path / f"attempt-{number}.jsonl"

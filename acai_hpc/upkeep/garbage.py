@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from acai_hpc.agent import frozen_copy
 from acai_hpc.runs import removal, tracking
 from acai_hpc.runs.finding import all_runs
 from acai_hpc.slurm.states import State
@@ -105,10 +106,25 @@ def _clear_leftovers(store: Store) -> None:
         if _is_abandoned(store, name):
             shutil.rmtree(store.staging / name, ignore_errors=True)
     # Tracking also tidies the work tree of each job that was killed.
-    for run in tracking.track_all(all_runs(store)):
+    live, before = {}, all_runs(store)
+    for run in tracking.track_all(before):
         status = run.status if isinstance(run, tracking.Tracked) else None
+        if not (status and status.is_over):
+            live[run.folder.id] = (
+                run.evidence.record.created if isinstance(run, tracking.Tracked) else 0
+            )
         if status and status.state is State.UNSUBMITTED and status.is_final:
             removal.remove(run, keep_outputs=True)
+    ended = {folder.id for folder in before} - live.keys()
+    frozen_copy.clear_unused(
+        store, lambda run_id: run_id in ended or not (store.runs / run_id).exists()
+    )
+    # A mark only matters to runs that were submitted before it was made.
+    oldest = min([*live.values(), time.time()]) - _ABANDONED_AFTER_S
+    for path in store.written.glob("*/*"):
+        with suppress(OSError):
+            if path.stat().st_mtime < oldest - _UNUSED_CACHE_S * (path.name == "outputs"):
+                path.unlink()
     for path in store.cache.glob("*/*"):
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > _UNUSED_CACHE_S:

@@ -5,6 +5,8 @@ from functools import partial
 
 from msgspec import Struct
 
+from acai_hpc.experiments.reproduce import checked_script
+from acai_hpc.experiments.snapshot import Snapshot
 from acai_hpc.store import content, packs, trees
 from acai_hpc.store.errors import AcaiError, DamagedError
 from acai_hpc.store.paths import Store
@@ -44,6 +46,7 @@ def verify(store: Store, folders: Iterable[RunFolder]) -> Verification:
             found = [check(name, partial(_check_file, store, name)) for name in record.pins]
             if not any(found):
                 found = [check((record.code, *record.packs), partial(_check_tree, store, record))]
+            found.append(check(folder.user_script, partial(_check_script, folder, record)))
         for problem in filter(None, found):
             problems.setdefault(problem, []).append(folder.id)
     return Verification(count, [Problem(text, runs) for text, runs in problems.items()])
@@ -61,3 +64,8 @@ def _check_tree(store: Store, record: RunRecord) -> None:
     for entry in trees.read_tree(reader, record.code):
         if entry.digest and entry.digest not in reader.places:
             raise DamagedError(f"Snapshot {record.snapshot[:12]} lacks {entry.path!r}.")
+
+
+def _check_script(folder: RunFolder, record: RunRecord) -> None:
+    if record.batch:
+        checked_script(folder, content.get(folder.store, record.snapshot, Snapshot))

@@ -57,7 +57,7 @@ def test_values_are_visible_while_the_job_runs(me):
 
 def test_a_torn_line_hides_nothing_else(me):
     run = logged(me, "for step in range(20_000): log(loss=step, step=step)")
-    [path] = Path(run["log"]).parent.glob("metrics-*")
+    [path] = Path(run["logs"][0]).parent.glob("metrics-*")
     with open(path, "ab", buffering=0) as file:
         file.write(b'[9000000000000000,1,{"loss":1')
         assert me.show(run["id"])["metrics"] == {"loss": 19_999} == me.ls()[0]["metrics"]

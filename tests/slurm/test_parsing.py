@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acai_hpc.slurm.jobs import parse_jobs
+from acai_hpc.slurm.jobs import parse_jobs, summarise
 from acai_hpc.slurm.sbatch import parse_job_id
 from acai_hpc.slurm.states import State, explain_wait, notice_in
 
 
 def row(job_id="7", state="FAILED", submit="100", code="0:0", folder="/s", reason="None"):
     fields = [job_id, state, submit, "None", "Unknown", code, "n1"]
-    return "\x1f".join([*fields, f"{folder}/runs/abcdefghij", reason, "0"]) + "\n"
+    return "\x1f".join([*fields, folder, f"{folder}/runs/abcdefghij/job.sh", reason, "0"]) + "\n"
 
 
 @pytest.mark.parametrize(
@@ -32,19 +32,19 @@ def test_the_job_id_is_found_amid_a_wrappers_chatter(stdout, expected):
     ("code", "expected"), [("3:0", (3, 0)), ("768", (3, 0)), ("9", (0, 9)), ("", (0, 0))]
 )
 def test_exit_codes_of_old_and_new_releases_agree(code, expected):
-    job = parse_jobs(row(code=code))["abcdefghij"]
+    [job] = parse_jobs(row(code=code))
     assert (job.exit_code, job.signal) == expected
 
 
 @given(st.text(st.characters(exclude_characters="\x1f")), st.text("ab \n|,1"))
 def test_no_folder_or_reason_breaks_a_row(folder, reason):
     text = "CLUSTER: other\n" + row(folder=folder, reason=reason) + row("8")[:-30]
-    assert [(job.id, job.reason) for job in parse_jobs(text).values()] == [("7", reason)]
+    assert [(job.run, job.reason) for job in parse_jobs(text)] == [("abcdefghij", reason)]
 
 
 def test_the_latest_of_a_runs_rows_counts():
     text = row(state="CANCELLED by 1000", submit="200") + row(state="REQUEUED")
-    job = parse_jobs(text)["abcdefghij"]
+    job = summarise(parse_jobs(text))
     assert (job.state, job.cancelled_by) == (State.CANCELLED, 1000)
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from researcher import AWKWARD
 
-from acai_hpc.slurm.script import BatchJob, Container, Mount, compile_script, directive
+from acai_hpc.slurm.script import BatchJob, Container, compile_script, directive
+from acai_hpc.store.mounts import Mount
 
 COMMON = {
     "run_id": "k3f9abcdef",

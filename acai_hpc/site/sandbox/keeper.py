@@ -56,7 +56,13 @@ def _start(layout: config.Layout, name: str) -> None:
         (os.POSIX_SPAWN_DUP2, 1, 2),
     ]
     pid = os.posix_spawnp(
-        command[0], command, os.environ, file_actions=actions, setsid=True, setsigmask=[]
+        command[0],
+        command,
+        os.environ,
+        file_actions=actions,
+        setsid=True,
+        setsigmask=[],
+        setsigdef=[signal.SIGPIPE, signal.SIGXFSZ],
     )
     files.save(Path(layout.folder, "run", f"{name}.json"), Started(Process.of(pid)))
 

@@ -1,0 +1,179 @@
+"""The unpacked snapshot that the redirect reads from, shared by all jobs that have the same code.
+
+Each job that uses it has a file in its `users` folder. Removing that folder succeeds only when
+it is empty, which gives one process the right to delete the copy, without a lock.
+"""
+
+import os
+import shutil
+import stat
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from hashlib import file_digest, sha256
+from pathlib import Path
+
+from acai_hpc.agent import redirect_table as table
+from acai_hpc.agent.redirect_table import EDITED, Kind, Row
+from acai_hpc.store import content, files, stamps, trees
+from acai_hpc.store.job_outputs import marks_folder
+from acai_hpc.store.packs import PackReader
+from acai_hpc.store.paths import Store, list_folder, make_private_folder
+from acai_hpc.store.run_folder import Batch, Placement, RunRecord
+
+_LONGEST_WAIT_S = 60
+_YEAR_2020 = 1_577_836_800
+
+
+def _shared_name(record: RunRecord, batch: Batch) -> str:
+    return sha256(ascii((record.code, record.project, batch.spelling)).encode()).hexdigest()[:20]
+
+
+class FrozenCopy:
+    def __init__(self, store: Store, record: RunRecord, batch: Batch, attempt: int) -> None:
+        self._store, self._record, self._batch = store, record, batch
+        self._user = f"{record.id}-{attempt}"
+        self.folder = store.unpacked / _shared_name(record, batch)
+        if not self._share():
+            self.folder = self.folder.with_name(f"{self.folder.name}-{self._user}")
+            self._unpack()
+        self.table = self.folder / "table"
+
+    def _share(self) -> bool:
+        """A thousand tasks may start at once: one unpacks, and the others wait for it."""
+        turn = make_private_folder(self._store.unpacked) / f"{self.folder.name}.turn"
+        deadline = time.monotonic() + _LONGEST_WAIT_S
+        while time.monotonic() < deadline:
+            with suppress(FileNotFoundError):
+                (self.folder / "users" / self._user).touch()
+                return True
+            try:
+                turn.mkdir()
+            except FileExistsError:
+                time.sleep(0.1)
+                continue
+            try:
+                if not self.folder.exists():
+                    self._unpack()
+                    return True
+                if not (self.folder / "users").exists():
+                    return False  # it is being deleted
+            finally:
+                with suppress(OSError):
+                    turn.rmdir()
+        with suppress(OSError):
+            turn.rmdir()  # its holder was killed
+        return False
+
+    def _unpack(self) -> None:
+        store, record = self._store, self._record
+        reader = PackReader(store, record.packs)
+        entries = trees.read_tree(reader, record.code)
+        with content.open_staging(store, record.id) as staging:
+            draft = make_private_folder(staging / "copy")
+            code = make_private_folder(draft / "code")
+            # Dated now, so that make rebuilds from them.
+            trees.unpack(reader, entries, code, int(time.time()))
+            _date_by_content(code, entries)
+            places = table.Places(
+                record.project,
+                self._batch.spelling,
+                str(self.folder / "code"),
+                str(marks_folder(store, record.project)),
+                str(store.rescued),
+            )
+            rows = _rows(os.fsencode(record.project) + b"/", code, entries)
+            files.publish(draft / "table", table.encode_table(Placement.IN_PLACE, places, rows))
+            (make_private_folder(draft / "users") / self._user).touch()
+            draft.rename(self.folder)
+
+    def edited(self, since_ns: int) -> list[bytes]:
+        """Files that differ from the frozen ones, or were changed and put back after `since_ns`."""
+        live, copy = os.fsencode(self._record.project) + b"/", os.fsencode(self.folder) + b"/code/"
+        found = []
+        for row in table.decode_rows(self.table.read_bytes()):
+            if row.kind is Kind.REGULAR and row.path == row.target:
+                try:
+                    status = os.stat(live + row.path)
+                    is_same = table.stamp_of(status) == row.stamp or (
+                        status.st_mtime_ns < since_ns
+                        and _digest(live + row.path) == _digest(copy + row.path)
+                    )
+                except OSError:
+                    is_same = False
+                found += [] if is_same else [row.path]
+        return found
+
+    def release(self) -> None:
+        _release(self._store, self.folder, [self._user])
+
+
+def release_all(store: Store, record: RunRecord, batch: Batch) -> None:
+    """For a run that is over, some of whose jobs were killed."""
+    for name in list_folder(store.unpacked):
+        if name.startswith(_shared_name(record, batch)) and not name.endswith(".turn"):
+            users = list_folder(store.unpacked / name / "users")
+            _release(store, store.unpacked / name, [u for u in users if u.startswith(record.id)])
+
+
+def _release(store: Store, folder: Path, users: list[str]) -> None:
+    with suppress(OSError):
+        for user in users:
+            (folder / "users" / user).unlink(missing_ok=True)
+        (folder / "users").rmdir()
+        content.discard(store, folder)
+
+
+def _digest(path: bytes) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file_digest(file, "sha256").digest()
+
+
+def _date_by_content(code: Path, entries: list[trees.Entry]) -> None:
+    """Python trusts bytecode whose source has the same size and second, whatever it says."""
+    for entry in entries:
+        if entry.path.endswith(b".py") and stat.S_ISREG(entry.mode):
+            mtime = _YEAR_2020 + int.from_bytes(entry.digest[:3])
+            os.utime(os.fsencode(code) + b"/" + entry.path, (mtime, mtime))
+
+
+def _rows(live: bytes, code: Path, entries: list[trees.Entry]) -> list[Row]:
+    horizon = stamps.trust_horizon()
+    rows = {
+        path: Row(path, path, Kind.FOLDER, EDITED) for path in [b"", *trees.folders_of(entries)]
+    }
+    for entry in entries:
+        if stat.S_ISREG(entry.mode):
+            stamp = EDITED
+            with suppress(OSError):
+                status = os.stat(live + entry.path)
+                # One that was written just now could be written again with no trace in its time.
+                is_settled = status.st_mtime_ns < horizon and status.st_size == entry.size
+                if is_settled and _digest(live + entry.path) == entry.digest:
+                    stamp = table.stamp_of(status)
+            rows[entry.path] = Row(entry.path, entry.path, Kind.REGULAR, stamp)
+    base = os.fsencode(code.resolve())
+    aliases = []
+    for link in (entry.path for entry in entries if stat.S_ISLNK(entry.mode)):
+        target = rows.get(os.path.relpath(os.path.realpath(base + b"/" + link), base))
+        if target and target.kind is Kind.REGULAR:
+            aliases.append(target._replace(path=link, kind=Kind.LINK))
+        elif target:
+            aliases.append(target._replace(path=link, kind=Kind.LINK_TO_FOLDER))
+            aliases += [
+                row._replace(path=link + path[len(target.path) :])
+                for path, row in rows.items()
+                if path.startswith(target.path + b"/")
+            ]
+    return [*rows.values(), *aliases]
+
+
+def clear_unused(store: Store, is_over: Callable[[str], bool]) -> None:
+    """What killed agents left."""
+    for name in list_folder(store.unpacked):
+        folder = store.unpacked / name
+        users = list_folder(folder / "users")
+        _release(store, folder, [u for u in users if is_over(u.partition("-")[0])])
+        with suppress(OSError):
+            if not (folder / "users").exists() and time.time() - folder.stat().st_mtime > 3600:
+                shutil.rmtree(folder)

@@ -1,0 +1,99 @@
+"""The variables that load the redirect into a job's processes, and into its containers."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from acai_hpc.agent.context import LENT
+from acai_hpc.store.mounts import Mount
+from acai_hpc.store.run_folder import Batch, Need, RunFolder
+
+LIBRARY = LENT / "redirect.so"
+_MOUNT_LISTS = ("APPTAINER_MOUNT", "SINGULARITY_MOUNT")  # not _BIND, which scripts often replace
+
+
+def why_unavailable() -> str | None:
+    if not LIBRARY.exists():
+        return "acai was installed without a C compiler; reinstall it where there is one"
+    if re.search(r"[\s:]", str(LIBRARY)):
+        return "acai is installed under a path with a space or colon, which LD_PRELOAD cannot name"
+    return None
+
+
+def why_unloadable() -> str | None:
+    if reason := why_unavailable():
+        return reason
+    tried = subprocess.run(["/bin/true"], env={"LD_PRELOAD": str(LIBRARY)}, capture_output=True)
+    if tried.returncode or tried.stderr:
+        return f"this node cannot load {LIBRARY}"
+    return None
+
+
+class JobVariables:
+    """Each addition is also kept as ACAI_ADDED_<name>, for redirect.c to undo inside sbatch."""
+
+    def __init__(self) -> None:
+        # As Slurm gave them: os.environ has what Python changed on starting.
+        given = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+        self.values = dict(item.split("=", 1) for item in given if "=" in item[1:])
+
+    def set(self, name: str, text: str) -> None:
+        self.values[name] = self.values[f"ACAI_ADDED_{name}"] = text
+
+    def prepend(self, name: str, text: str, separator: str = ":") -> None:
+        before = self.values.get(name, "")
+        self.set(name, text + separator if before else text)
+        self.values[name] += before
+
+    def load_redirect(self, folder: RunFolder, batch: Batch, table: Path, more: list[Path]) -> None:
+        """`more` are the further folders that the library reads or writes."""
+        settings = {
+            "ACAI_REDIRECT": str(table),
+            "ACAI_RUN_DIR": str(folder.path),
+            "ACAI_SUBMITTED_NS": str(batch.submitted_ns),
+        }
+        for name, text in settings.items():
+            self.set(name, text)
+        self.prepend("LD_PRELOAD", str(LIBRARY))
+        self.prepend("ASAN_OPTIONS", "verify_asan_link_order=0")  # or such a program aborts
+        passed = [*settings, "LD_PRELOAD", "ASAN_OPTIONS"]
+        # Apptainer wants all lines of a mount list to have as many fields, so none is extended.
+        if Need.NO_MOUNTS in batch.needs or not self.values.keys().isdisjoint(_MOUNT_LISTS):
+            if "APPTAINERENV_LD_PRELOAD" not in self.values:  # or it would miss the library there
+                self.set("APPTAINERENV_LD_PRELOAD", " ")
+        else:
+            mounts = [Mount(str(path), str(path)) for path in (folder.path, LIBRARY, *more)]
+            for name in _MOUNT_LISTS:
+                self.set(name, "\n".join(map(str, mounts)))
+            self._into_clean_containers(batch, settings)
+        self._into_steps(passed)
+
+    def _into_clean_containers(self, batch: Batch, settings: dict[str, str]) -> None:
+        if Need.CLEAN_CONTAINER in batch.needs or "APPTAINERENV_LD_PRELOAD" in self.values:
+            # Apptainer expands these in the container, where the image may have its own preload.
+            expands = Need.NO_EVAL not in batch.needs
+            for name, text in settings.items():
+                escaped = re.sub(r"[$`\\]", r"\\\g<0>", text) if expands else text
+                self.set(f"APPTAINERENV_{name}", escaped)
+            keeps_own = expands and "APPTAINERENV_LD_PRELOAD" not in self.values
+            self.prepend("APPTAINERENV_LD_PRELOAD", str(LIBRARY) + ":$LD_PRELOAD" * keeps_own)
+            self.prepend("APPTAINERENV_ASAN_OPTIONS", "verify_asan_link_order=0")
+
+    def _into_steps(self, names: list[str]) -> None:
+        """After `sbatch --export=NONE` or a list, srun passes on only what this variable names."""
+        exported = self.values.get("SLURM_EXPORT_ENV", "ALL")
+        if "ALL" not in exported.upper().split(","):
+            if exported.upper() in ("NONE", "NIL"):
+                self.values["SLURM_EXPORT_ENV"] = "SLURM_JOB_ID"  # the same, as a list
+            ours = [n for n in self.values if n.startswith("APPTAINER") and self._is_ours(n)]
+            self.prepend("SLURM_EXPORT_ENV", ",".join([*names, *ours]), ",")
+
+    def _is_ours(self, name: str) -> bool:
+        return f"ACAI_ADDED_{name}" in self.values
+
+    def show_own_path(self, folder: RunFolder, batch: Batch) -> None:
+        """Slurm knows the wrapper's path, and scripts find their folder from what it says."""
+        self.prepend("PATH", str(LENT / "own-path"))
+        self.set("ACAI_WRAPPER", str(folder.wrapper(batch)))
+        self.set("ACAI_SCRIPT", batch.path)

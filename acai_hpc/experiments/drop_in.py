@@ -1,0 +1,265 @@
+"""`acai sbatch`: freeze the project and record the run, then let the real sbatch do its work.
+
+Nothing here may fail a submission. What cannot be frozen is only tracked, and what cannot be
+tracked is handed to sbatch as it came.
+"""
+
+import os
+import shlex
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from hashlib import sha256
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from acai_hpc.agent import preload
+from acai_hpc.agent.context import agent_command
+from acai_hpc.experiments import git, rules, script_scan, submit
+from acai_hpc.experiments.freeze import freeze
+from acai_hpc.experiments.project import project_root, shell_spelling
+from acai_hpc.experiments.selection import Selection
+from acai_hpc.experiments.snapshot import Frozen, Snapshot, summary_of
+from acai_hpc.experiments.spec import Spec
+from acai_hpc.slurm import arguments, sbatch, wrapper
+from acai_hpc.slurm.arguments import CommandLine
+from acai_hpc.slurm.relay import relay
+from acai_hpc.store import content
+from acai_hpc.store.errors import AcaiError, UsageError
+from acai_hpc.store.job_outputs import lookalike_outputs, marks_folder
+from acai_hpc.store.paths import Store
+from acai_hpc.store.quantities import first_few
+from acai_hpc.store.run_folder import (
+    Batch,
+    Need,
+    Origin,
+    RunFolder,
+    RunRecord,
+    Submission,
+    new_run_id,
+)
+
+_LARGEST_SCRIPT = 512 << 20  # the most that a site can allow
+
+
+class Request(Struct, frozen=True):
+    """One call of sbatch."""
+
+    line: CommandLine
+    script: bytes
+    file_name: str
+    path: str  # empty for stdin and --wrap
+
+    @property
+    def is_wrap(self) -> bool:
+        return self.line.has("wrap")
+
+
+class Prepared(Struct, frozen=True):
+    record: RunRecord
+    summary: str
+    frozen_files: list[bytes]
+
+
+def read_request(line: CommandLine) -> Request | None:
+    """None where sbatch would submit nothing, and has its own words for that."""
+    if line.has("help", "usage", "version", "test-only"):
+        return None
+    if line.has("wrap"):
+        command = line.value("wrap")
+        is_whole = command is not None and line.script is None
+        return Request(line, wrapper.wrap_text(command or ""), "wrap", "") if is_whole else None
+    if line.script is None:
+        return Request(line, sys.stdin.buffer.read(_LARGEST_SCRIPT), "sbatch", "")
+    path = _find_script(line.script, os.path.join(os.getcwd(), line.value("chdir") or ""))
+    with suppress(OSError), open(path, "rb") as file:
+        script = file.read(2)
+        script += file.read(_LARGEST_SCRIPT) if script == b"#!" else b""
+        return Request(line, script, os.path.basename(path), path)
+    return None
+
+
+def _find_script(name: str, workdir: str) -> str:
+    """As sbatch does: a path that starts with a dot or a slash is taken as it is."""
+    folders = [] if name.startswith((".", "/")) else [workdir, *os.get_exec_path()]
+    paths = (os.path.join(workdir, folder, name) for folder in folders)
+    return next(filter(os.path.exists, paths), name)
+
+
+def submit_script(
+    store: Store, line: CommandLine, words: Sequence[str], say: Callable[[str], None]
+) -> int:
+    """Gives sbatch's return code."""
+    request = read_request(line)
+    stdin = request.script if request and not (request.path or request.is_wrap) else None
+    if not request or not wrapper.is_acceptable(request.script):
+        return relay(words, stdin)[0]
+    try:
+        prepared = prepare(store, request)
+    except (AcaiError, OSError, UnicodeError) as error:
+        code, _ = relay(words, stdin)
+        if code == 0:
+            say(f"This job is neither frozen nor tracked: {_cause(error)}.")
+        return code
+    return _hand_over(RunFolder(store.runs / prepared.record.id), request, prepared, say)
+
+
+def _hand_over(
+    folder: RunFolder, request: Request, prepared: Prepared, say: Callable[[str], None]
+) -> int:
+    record, line = prepared.record, request.line
+    assert record.batch
+
+    def confirm(job_id: str | None, cluster: str | None) -> None:
+        submit.confirm(folder, Submission(at=time.time(), job_id=job_id, cluster=cluster))
+        for note in record.notes:
+            say(note)
+        if not line.has("quiet"):
+            say(f"Run {record.id}: {prepared.summary}.")
+
+    path = folder.wrapper(record.batch)
+    words = [*record.batch.options, str(path), *line.arguments]
+    renamed = {bytes(path): os.fsencode(request.path or "standard input")}
+    code, said = relay(words, None, confirm, renamed)
+    if not folder.submission_file.exists():
+        if sbatch.submitted_nothing(code, said) and not folder.attempts():
+            content.discard(folder.store, folder.path)
+        elif code == 0 or folder.attempts():
+            confirm(None, None)  # under -Q there is no id, and the job is found by its script
+        elif code > 0:
+            say(f"If the job arrived after all, `acai ls` shows it as {record.id}.")
+    return code
+
+
+def prepare(store: Store, request: Request, dry_run: bool = False) -> Prepared:
+    folder, line = RunFolder(store.runs / new_run_id()), request.line
+    directives = arguments.directives_of(b"" if request.is_wrap else request.script)
+
+    def option(name: str, variable: str = "") -> str | None:
+        return line.value(name) or os.environ.get(variable) or directives.value(name)
+
+    workdir = Path(os.path.realpath(option("chdir") or "."))
+    with nullcontext() if dry_run else content.open_staging(store, folder.id) as staging:
+        submitted_ns = staging.stat().st_mtime_ns if staging else 0
+        deposit = content.Deposit(store, staging)
+        selection, reason = _select(store, request, workdir)
+        name = option("job-name", "SBATCH_JOB_NAME")
+        try:
+            frozen = _freeze(request, selection, deposit, name)
+        except (AcaiError, OSError) as error:  # a file cannot be read, or there is no room for it
+            selection, reason = Selection(selection.root), _cause(error)
+            frozen = _freeze(request, selection, deposit, name)
+        commands = script_scan.commands_of(request.script, selection)
+        is_array = option("array", "SBATCH_ARRAY_INX") or b"\n#PBS -t" in request.script
+        typed = [line.script, *line.arguments] if line.script else []
+        batch = Batch(
+            options=line.words_without("wrap", "dry-run"),
+            arguments=line.arguments,
+            settings={k: v for k, v in os.environ.items() if k.startswith("SBATCH_")},
+            file_name=request.file_name,
+            command_line=shlex.join(["sbatch", *line.words_without("dry-run"), *typed]),
+            path=request.path,
+            spelling=str(shell_spelling(selection.root)),
+            workdir=str(workdir),
+            submitted_ns=submitted_ns,
+            unfrozen_because=reason or preload.why_unavailable(),
+            bypasses=script_scan.bypasses_in(commands),
+            needs=script_scan.needs_of(commands) + [Need.ARRAY] * bool(is_array),
+            variables=script_scan.variables_read(commands, os.environ),
+        )
+        named = option("clusters", "SLURM_CLUSTERS")
+        cluster = None if dry_run else submit.target_cluster(store, named)
+        frozen = replace(frozen, notes=_notes(request, batch))
+        record = submit.new_record(folder, frozen, cluster, store.outputs, batch)
+        if staging:
+            place_script_run(folder, staging, record, request.script)
+    summary = "tracked" if batch.unfrozen_because else f"froze {frozen.summary} in {frozen.project}"
+    return Prepared(record, summary, sorted(selection.files))
+
+
+def place_script_run(folder: RunFolder, staging: Path, record: RunRecord, script: bytes) -> None:
+    assert record.batch
+    agent = [*agent_command(), str(folder.path)]
+    has_directives = record.batch.file_name != "wrap" or bool(record.batch.path)
+    text = wrapper.compile_wrapper(script, agent, has_directives, must_track=not record.in_place)
+    submit.place_run(
+        folder, staging, record, {folder.user_script: script, folder.wrapper(record.batch): text}
+    )
+
+
+def _select(store: Store, request: Request, workdir: Path) -> tuple[Selection, str | None]:
+    """The project is the first repository around the job's folder, ours or the script's."""
+    roots, reason = [], None
+    script_folder = [Path(request.path).resolve().parent] if os.path.isfile(request.path) else []
+    try:
+        for folder in dict.fromkeys([workdir, Path.cwd(), *script_folder]):
+            try:
+                roots += [project_root(folder)] if folder.is_dir() else []
+            except UsageError:
+                reason = f"{folder} is a home or shared folder, not a project"
+            if roots and git.is_repository(roots[-1]):
+                roots = roots[-1:]
+                break
+        if roots:
+            live = [str(store.root), *filter(None, os.environ.get("ACAI_LIVE", "").split(":"))]
+            excluded = [os.path.relpath(path, roots[0]) for path in live]
+            return _gather(store, roots[0], excluded), None
+    except AcaiError as error:
+        reason = _cause(error)
+    return Selection(Path.cwd()), reason
+
+
+def _gather(store: Store, root: Path, excluded: list[str]) -> Selection:
+    untracked = set()
+
+    def takes(path: bytes, status: os.stat_result) -> bool:
+        untracked.add(path)
+        return rules.is_code_or_setting(path, status)
+
+    selection = Selection(root, excluded, takes).gather()
+    # Read afterwards, since jobs may be writing now, and each notes a file before it makes it.
+    for path, written in lookalike_outputs(marks_folder(store, str(root))).items():
+        status = selection.files.get(path)
+        if status and path in untracked and status.st_mtime < written + 2:  # and not edited since
+            del selection.files[path]
+    return selection
+
+
+def _freeze(
+    request: Request, selection: Selection, deposit: content.Deposit, name: str | None
+) -> Frozen:
+    code = freeze(selection, deposit, remember=bool(selection.files))
+    here, root = Path.cwd(), selection.root
+    # Options and arguments are the run's, so a loop over them shares one snapshot.
+    snapshot = Snapshot(
+        spec=Spec(command="sbatch"),
+        code=code.tree,
+        directory=str(here.relative_to(root)) if here.is_relative_to(root) else ".",
+        script=sha256(request.script).hexdigest(),
+    )
+    return Frozen(
+        id=deposit.put(snapshot),
+        snapshot=snapshot,
+        name=name or request.file_name,
+        project=root,
+        packs=code.packs,
+        origin=Origin(selection.commit),
+        summary=summary_of(len(selection.files), code.size),
+    )
+
+
+def _notes(request: Request, batch: Batch) -> list[str]:
+    notes = []
+    if batch.unfrozen_because:
+        notes.append(f"The code is not frozen: {batch.unfrozen_because}.")
+    if not request.is_wrap and (late := arguments.ignored_directives(request.script)):
+        lines = first_few([str(number) for number in late])
+        notes.append(f"Slurm ignores #SBATCH after the first command, as on line {lines}.")
+    return notes
+
+
+def _cause(error: Exception) -> str:
+    return (error.cause if isinstance(error, AcaiError) else str(error)).rstrip(".")
