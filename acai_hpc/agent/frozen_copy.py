@@ -15,18 +15,19 @@ from pathlib import Path
 
 from acai_hpc.agent import redirect_table as table
 from acai_hpc.agent.redirect_table import EDITED, Kind, Row
-from acai_hpc.store import content, files, stamps, trees
+from acai_hpc.store import content, files, trees
 from acai_hpc.store.job_outputs import marks_folder
 from acai_hpc.store.packs import PackReader
 from acai_hpc.store.paths import Store, list_folder, make_private_folder
-from acai_hpc.store.run_folder import Batch, Placement, RunRecord
+from acai_hpc.store.run_folder import Batch, RunRecord
 
 _LONGEST_WAIT_S = 60
-_YEAR_2020 = 1_577_836_800
+_CLOCK_TICK_S = 0.02
 
 
 def _shared_name(record: RunRecord, batch: Batch) -> str:
-    return sha256(ascii((record.code, record.project, batch.spelling)).encode()).hexdigest()[:20]
+    key = record.code, record.project, batch.spelling, batch.root_names
+    return sha256(ascii(key).encode()).hexdigest()[:20]
 
 
 class FrozenCopy:
@@ -72,9 +73,8 @@ class FrozenCopy:
         with content.open_staging(store, record.id) as staging:
             draft = make_private_folder(staging / "copy")
             code = make_private_folder(draft / "code")
-            # Dated now, so that make rebuilds from them.
+            # Those that are edited already stay dated now, so that make rebuilds from them.
             trees.unpack(reader, entries, code, int(time.time()))
-            _date_by_content(code, entries)
             places = table.Places(
                 record.project,
                 self._batch.spelling,
@@ -83,9 +83,13 @@ class FrozenCopy:
                 str(store.rescued),
             )
             rows = _rows(os.fsencode(record.project) + b"/", code, entries)
-            files.publish(draft / "table", table.encode_table(Placement.IN_PLACE, places, rows))
+            files.publish(draft / "table", table.encode_table(self._batch, places, rows))
+            (draft / "empty").touch()
             (make_private_folder(draft / "users") / self._user).touch()
             draft.rename(self.folder)
+
+    def paths(self) -> set[bytes]:
+        return {row.path for row in table.decode_rows(self.table.read_bytes())}
 
     def edited(self, since_ns: int) -> list[bytes]:
         """Files that differ from the frozen ones, or were changed and put back after `since_ns`."""
@@ -129,29 +133,38 @@ def _digest(path: bytes) -> bytes:
         return file_digest(file, "sha256").digest()
 
 
-def _date_by_content(code: Path, entries: list[trees.Entry]) -> None:
-    """Python trusts bytecode whose source has the same size and second, whatever it says."""
-    for entry in entries:
-        if entry.path.endswith(b".py") and stat.S_ISREG(entry.mode):
-            mtime = _YEAR_2020 + int.from_bytes(entry.digest[:3])
-            os.utime(os.fsencode(code) + b"/" + entry.path, (mtime, mtime))
+def _settled(path: bytes) -> os.stat_result:
+    """Waits until another write could not leave the same time. For Python's bytecode, and on
+    some file systems, that is the same second."""
+    status = os.stat(path)
+    is_coarse = path.endswith(b".py") or status.st_mtime_ns % 10**9 == 0
+    next_tick = int(status.st_mtime) + 1 if is_coarse else status.st_mtime
+    if 0 < (pause := next_tick + _CLOCK_TICK_S - time.time()) < 2:
+        time.sleep(pause)
+        return os.stat(path)
+    return status
+
+
+def _row(live: bytes, copy: bytes, entry: trees.Entry) -> Row:
+    stamp = EDITED
+    with suppress(OSError):
+        status = _settled(live)
+        if status.st_size == entry.size and _digest(live) == entry.digest:
+            stamp = table.stamp_of(status)
+            os.utime(copy, ns=(status.st_mtime_ns, status.st_mtime_ns))
+    is_script = entry.path.endswith((b".sh", b".bash", b".zsh", b".slurm", b".sbatch"))
+    if not is_script and b"." not in entry.path.rpartition(b"/")[2]:
+        with open(copy, "rb") as file:
+            is_script = file.read(2) == b"#!"
+    return Row(entry.path, entry.path, Kind.REGULAR, stamp, is_script)
 
 
 def _rows(live: bytes, code: Path, entries: list[trees.Entry]) -> list[Row]:
-    horizon = stamps.trust_horizon()
-    rows = {
-        path: Row(path, path, Kind.FOLDER, EDITED) for path in [b"", *trees.folders_of(entries)]
-    }
+    folders, copy = [b"", *trees.folders_of(entries)], os.fsencode(code) + b"/"
+    rows = {path: Row(path, path, Kind.FOLDER, EDITED) for path in folders}
     for entry in entries:
         if stat.S_ISREG(entry.mode):
-            stamp = EDITED
-            with suppress(OSError):
-                status = os.stat(live + entry.path)
-                # One that was written just now could be written again with no trace in its time.
-                is_settled = status.st_mtime_ns < horizon and status.st_size == entry.size
-                if is_settled and _digest(live + entry.path) == entry.digest:
-                    stamp = table.stamp_of(status)
-            rows[entry.path] = Row(entry.path, entry.path, Kind.REGULAR, stamp)
+            rows[entry.path] = _row(live + entry.path, copy + entry.path, entry)
     base = os.fsencode(code.resolve())
     aliases = []
     for link in (entry.path for entry in entries if stat.S_ISLNK(entry.mode)):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from acai_hpc.agent.context import LENT
 from acai_hpc.store.mounts import Mount
-from acai_hpc.store.run_folder import Batch, Need, RunFolder
+from acai_hpc.store.run_folder import Batch, RunFolder
 
 LIBRARY = LENT / "redirect.so"
-_MOUNT_LISTS = ("APPTAINER_MOUNT", "SINGULARITY_MOUNT")  # not _BIND, which scripts often replace
+_ASAN = "verify_asan_link_order=0"  # or a program built with AddressSanitizer aborts
 
 
 def why_unavailable() -> str | None:
@@ -56,29 +56,21 @@ class JobVariables:
         for name, text in settings.items():
             self.set(name, text)
         self.prepend("LD_PRELOAD", str(LIBRARY))
-        self.prepend("ASAN_OPTIONS", "verify_asan_link_order=0")  # or such a program aborts
-        passed = [*settings, "LD_PRELOAD", "ASAN_OPTIONS"]
-        # Apptainer wants all lines of a mount list to have as many fields, so none is extended.
-        if Need.NO_MOUNTS in batch.needs or not self.values.keys().isdisjoint(_MOUNT_LISTS):
-            if "APPTAINERENV_LD_PRELOAD" not in self.values:  # or it would miss the library there
-                self.set("APPTAINERENV_LD_PRELOAD", " ")
-        else:
-            mounts = [Mount(str(path), str(path)) for path in (folder.path, LIBRARY, *more)]
-            for name in _MOUNT_LISTS:
-                self.set(name, "\n".join(map(str, mounts)))
-            self._into_clean_containers(batch, settings)
-        self._into_steps(passed)
+        self.prepend("ASAN_OPTIONS", _ASAN)
+        self._for_containers(settings, [folder.path, LIBRARY, *more])
+        self._into_steps([*settings, "LD_PRELOAD", "ASAN_OPTIONS"])
 
-    def _into_clean_containers(self, batch: Batch, settings: dict[str, str]) -> None:
-        if Need.CLEAN_CONTAINER in batch.needs or "APPTAINERENV_LD_PRELOAD" in self.values:
-            # Apptainer expands these in the container, where the image may have its own preload.
-            expands = Need.NO_EVAL not in batch.needs
-            for name, text in settings.items():
-                escaped = re.sub(r"[$`\\]", r"\\\g<0>", text) if expands else text
-                self.set(f"APPTAINERENV_{name}", escaped)
-            keeps_own = expands and "APPTAINERENV_LD_PRELOAD" not in self.values
-            self.prepend("APPTAINERENV_LD_PRELOAD", str(LIBRARY) + ":$LD_PRELOAD" * keeps_own)
-            self.prepend("APPTAINERENV_ASAN_OPTIONS", "verify_asan_link_order=0")
+    def _for_containers(self, settings: dict[str, str], paths: list[Path]) -> None:
+        """redirect.c strips these prefixes inside Apptainer, as far as its options call for it."""
+        mounts = "\n".join(str(Mount(str(path), str(path))) for path in paths)
+        for name in ("APPTAINER_MOUNT", "SINGULARITY_MOUNT"):  # not _BIND, which scripts replace
+            self.values[f"ACAI_BOX_MOUNT_{name}"] = mounts
+        inside = {**settings, "LD_PRELOAD": str(LIBRARY), "ASAN_OPTIONS": _ASAN}
+        for name, text in inside.items():
+            self.values[f"ACAI_BOX_TEXT_APPTAINERENV_{name}"] = text
+            self.values[f"ACAI_BOX_EVAL_APPTAINERENV_{name}"] = re.sub(r"[$`\\]", r"\\\g<0>", text)
+        # This is expanded in the container, where the image may have a preload of its own.
+        self.values["ACAI_BOX_EVAL_APPTAINERENV_LD_PRELOAD"] += ":$LD_PRELOAD"
 
     def _into_steps(self, names: list[str]) -> None:
         """After `sbatch --export=NONE` or a list, srun passes on only what this variable names."""
@@ -86,11 +78,8 @@ class JobVariables:
         if "ALL" not in exported.upper().split(","):
             if exported.upper() in ("NONE", "NIL"):
                 self.values["SLURM_EXPORT_ENV"] = "SLURM_JOB_ID"  # the same, as a list
-            ours = [n for n in self.values if n.startswith("APPTAINER") and self._is_ours(n)]
+            ours = [name for name in self.values if name.startswith(("ACAI_BOX_", "ACAI_ADDED_"))]
             self.prepend("SLURM_EXPORT_ENV", ",".join([*names, *ours]), ",")
-
-    def _is_ours(self, name: str) -> bool:
-        return f"ACAI_ADDED_{name}" in self.values
 
     def show_own_path(self, folder: RunFolder, batch: Batch) -> None:
         """Slurm knows the wrapper's path, and scripts find their folder from what it says."""

@@ -30,11 +30,11 @@
 enum { VERSION = 1, LONGEST = 1024, MOST_FOLDERS_OPEN = 4096, MOST_WRITES_NOTED = 2000 };
 enum mode { IN_PLACE, MOVED, MOVED_AND_GUARDED };
 enum kind { REGULAR, LINK, FOLDER, LINK_TO_FOLDER };
-/* From APPEND on, the file changes. From REPLACE on, a link is meant and not its target. */
-enum intent { READ, READ_LINK, OPEN, COPY_ALWAYS, APPEND, WRITE, REPLACE, TAKE_AWAY };
+/* From APPEND on, the file changes. From CREATE on, a link is meant and not its target. */
+enum intent { READ, READ_LINK, OPEN, COPY_ALWAYS, APPEND, WRITE, CREATE, REPLACE, TAKE_AWAY };
 
 struct entry {
-  uint32_t path, target, kind, unused;
+  uint32_t path, target, kind, is_script;
   int64_t size, mtime_ns;
   uint64_t inode;
 };
@@ -272,13 +272,14 @@ static int copy_file(const char *from, const char *to) {
 
 static int rescue(const char *live, const char *inside, const char *ending) {
   char saved[LONGEST];
+  struct stat status;
   size_t length = strlen(inside), start = strlen(TEXT(table->rescued)) + 1;
   const char *run = strrchr(run_folder, '/') + 1;
   if (!FORMAT(saved, "%s/%s.%s.%s", TEXT(table->rescued), run, ending,
               inside + (length > 200 ? length - 200 : 0)))
     return 0;
   for (char *slash = saved + start; (slash = strchr(slash, '/'));) *slash = '%';
-  return copy_file(live, saved);
+  return !look(saved, &status) && copy_file(live, saved);
 }
 
 /* The job must start from the version that it has been reading, so the user's edit is put aside.
@@ -311,9 +312,11 @@ static void claim(const struct entry *entry, enum intent intent) {
     if (!written && !(exists && is_unchanged(entry, &status))) {
       take_from_user(entry, live);
     } else if (written && exists && intent != APPEND && NS(status.st_mtim) > written + 1000000000) {
-      /* Edited again since. The names repeat, because a slow writer looks just the same. */
-      snprintf(ending, sizeof ending, "yours-%d", (int)(status.st_mtim.tv_sec % 17));
-      rescue(live, inside, ending);
+      /* Edited again since. A slow writer looks just the same, so the number kept is bounded. */
+      for (int number = 2; number <= 20; number++) {
+        snprintf(ending, sizeof ending, "yours-%d", number);
+        if (rescue(live, inside, ending)) break;
+      }
     }
   }
   mark_written(inside);
@@ -331,17 +334,27 @@ static const struct entry *next_below(const struct entry *folder, uint32_t *at, 
   return &entries[(*at)++];
 }
 
+/* The frozen file that another path is a hard link to. */
+static const struct entry *same_file(const char *full) {
+  struct stat status;
+  if (!look(full, &status) || !S_ISREG(status.st_mode) || status.st_nlink < 2) return NULL;
+  for (uint32_t at = 0; at < table->entries; at++)
+    if (entries[at].kind == REGULAR && is_unchanged(&entries[at], &status)) return &entries[at];
+  return NULL;
+}
+
 static void before_change(int at, const char *path, enum intent intent) {
   char full[LONGEST];
   if (below(path, "/proc") || (below(path, "/dev") && !below(path, "/dev/shm")) ||
       strstr(path, "__pycache__"))
     return;
-  const char *inside = locate(at, path, 1, intent < REPLACE, full), *rest;
+  const char *inside = locate(at, path, 1, intent < CREATE, full), *rest;
+  const struct entry *entry = find(inside), *child;
+  if (!entry && intent < CREATE && (child = same_file(full))) claim(child, intent);
   if (!inside || table->mode != IN_PLACE) {
     if (*full && !below(full, TEXT(table->copy))) note('w', full);
     return;
   }
-  const struct entry *entry = find(inside), *child;
   if ((rest = strrchr(inside, '/'))) revive(inside, rest - inside);
   if (entry && entry->kind == FOLDER) {
     revive(inside, strlen(inside));
@@ -369,10 +382,26 @@ static const char *frozen_copy(int at, const char *path, enum intent intent, cha
     return path;
   }
   /* A shell reads its script bit by bit, so an edit that has not happened yet would reach it. */
-  int always = intent == COPY_ALWAYS || (is_shell && intent == OPEN);
+  int always = intent == COPY_ALWAYS || (is_shell && intent == OPEN && entry->is_script);
   if (!always && look(full, &status) && is_unchanged(entry, &status)) return path;
   if (written_ns(entry) || !FORMAT(out, "%s/%s", TEXT(table->copy), TEXT(entry->path))) return path;
   return look(out, &status) ? out : path;
+}
+
+/* Python would import these in place of a frozen module that has been edited: its bytecode, which
+ * is trusted if its source has the same size and second, and a package that took over its name. */
+static int would_shadow(int at, const char *path, enum intent intent) {
+  char source[LONGEST], copy[LONGEST];
+  const char *cache = strstr(path, "__pycache__/"), *package = strstr(path, "/__init__.py");
+  int fits = 0;
+  if (cache && (intent < APPEND || intent == CREATE)) {
+    const char *name = cache + strlen("__pycache__/");
+    fits = FORMAT(source, "%.*s%.*s.py", (int)(cache - path), path, (int)strcspn(name, "."), name);
+  } else if (intent == READ && package && !package[strlen("/__init__.py")]) {
+    fits = FORMAT(source, "%.*s.py", (int)(package - path), path);
+  }
+  if (!fits || frozen_copy(at, source, READ, copy) == source) return 0;
+  return cache || !find(locate(at, path, 0, 0, source));
 }
 
 static const char *private_copy(int at, const char *path, enum intent intent, char *out) {
@@ -381,26 +410,40 @@ static const char *private_copy(int at, const char *path, enum intent intent, ch
   const char *inside = *path == '/' ? locate(at, path, 0, 0, full) : NULL;
   if (inside && !below(full, TEXT(table->copy)) && FORMAT(out, "%s/%s", TEXT(table->copy), inside))
     path = out;
-  /* The copy links to the project's data, and nothing that exists there may be overwritten. */
+  /* The copy links to the project's data. To find, tar and cp it must look like the data itself. */
+  if (intent == READ_LINK && may_be_frozen(path)) {
+    locate(at, path, 0, 0, full);
+    inside = below(full, TEXT(table->copy));
+    if (find(inside) && syscall(SYS_readlinkat, AT_FDCWD, full, &status, 1) > 0 &&
+        FORMAT(out, "%s/%s", TEXT(table->root), inside))
+      return out;
+  }
+  /* And nothing that exists there may be overwritten. */
   if (intent < APPEND || table->mode != MOVED_AND_GUARDED) return path;
-  int is_live = locate(at, path, 1, intent < REPLACE, full) && !below(full, TEXT(table->copy));
+  int is_live = locate(at, path, 1, intent < CREATE, full) && !below(full, TEXT(table->copy));
   return is_live && look(full, &status) && !strstr(full, "__pycache__") ? NULL : path;
 }
 
 /* The path to use instead, in `*path`. Gives 0, with errno set, if the operation is refused. */
 static int route(int at, const char **path, enum intent intent, char *out) {
   if (!table || !*path || !**path) return 1;
-  int kept = errno;
-  if (table->mode != IN_PLACE && !(*path = private_copy(at, *path, intent, out))) {
-    errno = EROFS;
-    return 0;
-  }
-  if (intent >= APPEND)
-    before_change(at, *path, intent);
-  else if (table->mode == IN_PLACE)
+  int kept = errno, refusal = 0;
+  char full[LONGEST];
+  if (table->mode != IN_PLACE) {
+    if (!(*path = private_copy(at, *path, intent, out))) refusal = EROFS;
+  } else if (would_shadow(at, *path, intent)) {
+    /* Bytecode reads as empty, which Python passes over and `cp -r` can copy. */
+    if (intent == CREATE || !strstr(*path, "__pycache__/")) refusal = ENOENT;
+    else if (FORMAT(out, "%s/../empty", TEXT(table->copy))) *path = out;
+  } else if (intent < APPEND) {
     *path = frozen_copy(at, *path, intent, out);
-  errno = kept;
-  return 1;
+  } else if (intent == CREATE && may_be_frozen(*path)) {
+    const struct entry *entry = find(locate(at, *path, 0, 0, full));
+    if (entry && entry->kind == REGULAR && !written_ns(entry)) refusal = EEXIST;
+  }
+  if (!refusal && intent >= APPEND) before_change(at, *path, intent);
+  errno = refusal ? refusal : kept;
+  return !refusal;
 }
 
 /* ---- The wrappers ---- */
@@ -430,10 +473,11 @@ static int route(int at, const char **path, enum intent intent, char *out) {
 static enum intent opening(int flags) {
   if ((flags & O_TMPFILE) == O_TMPFILE || !(flags & (O_WRONLY | O_RDWR | O_TRUNC)))
     return flags & O_NOFOLLOW ? READ_LINK : OPEN;
-  return flags & O_APPEND ? APPEND : WRITE;
+  return flags & O_CREAT && flags & O_EXCL ? CREATE : flags & O_APPEND ? APPEND : WRITE;
 }
 
 static enum intent streaming(const char *how) {
+  if (*how == 'w' && strchr(how, 'x')) return CREATE;
   return *how == 'a' ? APPEND : *how == 'w' || strchr(how, '+') ? WRITE : OPEN;
 }
 
@@ -516,8 +560,10 @@ static void *deleted_child(DIR *folder) {
 static void *next_child(DIR *folder, void *(*read_real)(DIR *)) {
   int kept = errno;
   errno = 0;
-  void *found = read_real(folder);
+  struct dirent64 *found = read_real(folder);
   if (!found && errno) return NULL;
+  if (found && found->d_type == DT_LNK && table && table->mode != IN_PLACE)
+    found->d_type = DT_UNKNOWN; /* so that it is looked at: see private_copy */
   if (!found) found = deleted_child(folder);
   errno = kept;
   return found;
@@ -525,7 +571,7 @@ static void *next_child(DIR *folder, void *(*read_real)(DIR *)) {
 
 IN_BOTH_SIZES()
 IN_BOTH_SIZES(64)
-WRAP(DIR *, NULL, opendir, (PATH), route(CWD, &path, READ, out);
+WRAP(DIR *, NULL, opendir, (PATH), if (!route(CWD, &path, READ, out)) return failed;
      return track(real(path), table && path && may_be_frozen(path)))
 WRAP(DIR *, NULL, fdopendir, (int descriptor), return track(real(descriptor), 1))
 WRAP(int, -1, closedir, (DIR *folder), return real(track(folder, 0)))
@@ -549,8 +595,8 @@ ROUTED(ssize_t, -1, llistxattr, (PATH, char *to, size_t size), CWD, READ_LINK, (
 ROUTED(int, -1, chdir, (PATH), CWD, READ, (path))
 ROUTED(int, -1, unlink, (PATH), CWD, REPLACE, (path))
 ROUTED(int, -1, remove, (PATH), CWD, REPLACE, (path))
-ROUTED(int, -1, symlink, (const char *target, PATH), CWD, APPEND, (target, path))
-ROUTED(int, -1, symlinkat, (const char *target, int at, PATH), at, APPEND, (target, at, path))
+ROUTED(int, -1, symlink, (const char *target, PATH), CWD, CREATE, (target, path))
+ROUTED(int, -1, symlinkat, (const char *target, int at, PATH), at, CREATE, (target, at, path))
 
 /* These leave the files of a folder alone, and a folder that is made needs its parent. */
 static const char *for_folder(int at, PATH, int removes, char *out) {
@@ -559,8 +605,8 @@ static const char *for_folder(int at, PATH, int removes, char *out) {
   int kept = errno;
   if (!table || !path || strstr(path, "__pycache__")) return path;
   if (table->mode != IN_PLACE) {
-    route(at, &path, READ, out);
-    return path;
+    /* With no path the call fails, as it must where a live folder would go. */
+    return route(at, &path, removes ? REPLACE : READ, out) ? path : "";
   }
   const char *inside = locate(at, path, 0, 0, full), *slash = inside ? strrchr(inside, '/') : NULL;
   if (slash) revive(inside, slash - inside);
@@ -587,9 +633,22 @@ TWO_PATHS(rename, (const char *from, PATH), CWD, TAKE_AWAY, CWD, (from, path))
 TWO_PATHS(renameat, (int a, const char *from, int b, PATH), a, TAKE_AWAY, b, (a, from, b, path))
 TWO_PATHS(renameat2, (int a, const char *from, int b, PATH, unsigned flags),
      a, TAKE_AWAY, b, (a, from, b, path, flags))
-TWO_PATHS(link, (const char *from, PATH), CWD, READ_LINK, CWD, (from, path))
-TWO_PATHS(linkat, (int a, const char *from, int b, PATH, int flags),
-     a, READ_LINK, b, (a, from, b, path, flags))
+
+/* A hard link into the shared copy would let the job write to it, so an edited file is copied. */
+static int link_or_copy(int from_at, const char *from, int at, PATH, int flags) {
+  char source[LONGEST], out[LONGEST], full[LONGEST];
+  struct stat status;
+  if (!route(from_at, &from, READ_LINK, source) || !route(at, &path, CREATE, out)) return -1;
+  if (from == source && table->mode == IN_PLACE) {
+    locate(at, path, 0, 0, full);
+    if (!look(full, &status) && copy_file(source, full)) return 0;
+  }
+  return syscall(SYS_linkat, from_at, from, at, path, flags);
+}
+
+WRAP(int, -1, link, (const char *from, PATH), return link_or_copy(CWD, from, CWD, path, 0))
+WRAP(int, -1, linkat, (int a, const char *from, int b, PATH, int flags),
+     return link_or_copy(a, from, b, path, flags))
 
 /* `chmod +x` is no reason to take a file from its editor, so both versions get the mode. */
 #define BOTH_VERSIONS(name, parameters, at, arguments)                                           \
@@ -632,10 +691,27 @@ static const char *program_for(PATH, char *const *argv, char **words, char *out)
   return copy;
 }
 
+/* Searches PATH as libc is about to, but among the files that the job sees. */
+static const char *on_search_path(const char *name, char *found) {
+  char out[LONGEST];
+  struct stat status;
+  if (strchr(name, '/') || table->mode != IN_PLACE) return name;
+  for (const char *rest = getenv("PATH"); rest && *rest;) {
+    int length = strcspn(rest, ":");
+    if (length && FORMAT(found, "%.*s/%s", length, rest, name)) {
+      const char *seen = frozen_copy(CWD, found, READ, out);
+      if (look(seen, &status) && S_ISREG(status.st_mode) && status.st_mode & 0111) return found;
+    }
+    rest += length + !!rest[length];
+  }
+  return name;
+}
+
 #define RUNS(name, parameters, searches, arguments)                                              \
-  WRAP(int, -1, name, parameters, size_t count = 0;                                              \
-       if (!table || !path || !argv || (searches && !strchr(path, '/')) ||                       \
-           (table->mode == IN_PLACE && !may_be_frozen(path))) return real arguments;             \
+  WRAP(int, -1, name, parameters, size_t count = 0; char found[LONGEST];                         \
+       if (!table || !path || !argv || (table->mode == IN_PLACE && !may_be_frozen(path)))        \
+         return real arguments;                                                                  \
+       if (searches && !strchr(path = on_search_path(path, found), '/')) return real arguments;  \
        while (argv[count]) count++;                                                              \
        char *words[count + 4]; path = program_for(path, argv, words, out); argv = words;         \
        return real arguments)
@@ -651,24 +727,71 @@ RUNS(posix_spawnp, (void *pid, PATH, void *a, void *b, ARGV, void *env),
 
 /* ---- Starting ---- */
 
-/* A job that this one submits must inherit none of this. ACAI_ADDED_X is what acai put into X. */
+/* Takes all of this out of the environment. ACAI_ADDED_X is what acai put into X. */
 static void leave_the_job(void) {
-  char name[64];
+  char name[128];
   for (char **next = environ; *next;) {
     size_t length = strcspn(*next, "=");
-    const char *added = *next + length + 1;
-    if (strncmp(*next, "ACAI_ADDED_", 11) || length >= sizeof name || !added[-1]) {
+    int is_addition = !strncmp(*next, "ACAI_ADDED_", 11);
+    if ((!is_addition && strncmp(*next, "ACAI_BOX_", 9)) || length >= sizeof name ||
+        !(*next)[length]) {
       next++;
       continue;
     }
     memcpy(name, *next, length);
     name[length] = 0;
-    char *value = getenv(name + 11), *at = value ? strstr(value, added) : NULL;
+    const char *added = *next + length + 1;
+    char *value = is_addition ? getenv(name + 11) : NULL, *at = value ? strstr(value, added) : NULL;
     if (at) memmove(at, at + strlen(added), strlen(at + strlen(added)) + 1);
     if (value && !*value) unsetenv(name + 11);
     unsetenv(name);
     next = environ;
   }
+}
+
+/* Turns each PREFIX_X=v into X=v, in the array that Apptainer's Go runtime is about to read. */
+static void switch_on(const char *prefix) {
+  for (char **next = environ; *next; next++)
+    if (!strncmp(*next, prefix, strlen(prefix))) *next += strlen(prefix);
+}
+
+static int has_option(const char *word, const char *name, char letter) {
+  if (word[0] != '-') return 0;
+  return word[1] == '-' ? !strcmp(word + 2, name)
+                        : letter && strlen(word) < 6 && strchr(word, letter);
+}
+
+/* Only Apptainer's own command line can tell how the redirect gets into its container. */
+static void enter_container(void) {
+  static char line[16384];
+  int descriptor = raw_open("/proc/self/cmdline", O_RDONLY, 0);
+  long length = syscall(SYS_read, descriptor, line, sizeof line - 1);
+  syscall(SYS_close, descriptor);
+  int runs = 0, clean = getenv("APPTAINER_CLEANENV") || getenv("APPTAINER_CONTAINALL");
+  int literal = getenv("APPTAINER_NO_EVAL") != NULL;
+  /* A writable image must have every mount point, and a list of mounts cannot be extended. */
+  int closed = getenv("APPTAINER_WRITABLE") || getenv("APPTAINER_MOUNT") ||
+               getenv("SINGULARITY_MOUNT") || getenv("APPTAINERENV_LD_PRELOAD");
+  for (char *word = line; word < line + length; word += strlen(word) + 1) {
+    const char *target = strstr(word, ":/");
+    if (!runs)
+      runs = !strcmp(word, "exec") || !strcmp(word, "run") || !strcmp(word, "shell") ||
+             !strcmp(word, "start");
+    if (runs && (strstr(word, ".sif") || strstr(word, "://"))) break; /* the command comes next */
+    closed |= has_option(word, "writable", 'w');
+    literal |= has_option(word, "no-eval", 0) || has_option(word, "compat", 0);
+    clean |= has_option(word, "cleanenv", 'e') || has_option(word, "containall", 'C') ||
+             has_option(word, "compat", 0);
+    if (target && strncmp(word, target + 1, target - word) && !strstr(word, ":ro"))
+      note('b', "remapped");
+  }
+  if (!runs || closed) {
+    if (runs) note('b', "closed");
+    leave_the_job();
+    return;
+  }
+  switch_on("ACAI_BOX_MOUNT_");
+  if (clean) switch_on(literal ? "ACAI_BOX_TEXT_" : "ACAI_BOX_EVAL_");
 }
 
 static int is_one_of(const char *list) {
@@ -696,6 +819,10 @@ __attribute__((constructor(102))) static void start(void) {
     }
   }
   if (descriptor >= 0) syscall(SYS_close, descriptor);
-  if (is_one_of(" sbatch salloc scrontab ")) leave_the_job();
+  if (table && is_one_of(" apptainer singularity ")) enter_container();
+  if (is_one_of(" sbatch salloc scrontab ")) { /* a job that this one submits inherits nothing */
+    if (table) note('b', "submits");
+    leave_the_job();
+  }
   errno = kept;
 }

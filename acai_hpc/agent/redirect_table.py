@@ -8,7 +8,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from acai_hpc.store.run_folder import Placement
+from acai_hpc.store.run_folder import Batch
 from acai_hpc.store.source_files import SETTING_ENDINGS
 
 _VERSION = 1
@@ -31,6 +31,7 @@ class Row(NamedTuple):
     target: bytes  # the file that it is, if it is reached through a link
     kind: Kind
     stamp: Stamp  # of the live file, while that has the frozen content
+    is_script: bool = False
 
 
 class Places(NamedTuple):
@@ -46,9 +47,9 @@ def stamp_of(status: os.stat_result) -> Stamp:
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 
-def encode_table(placement: Placement, places: Places, rows: Iterable[Row]) -> bytes:
+def encode_table(batch: Batch, places: Places, rows: Iterable[Row]) -> bytes:
     ordered = sorted(rows)
-    root_names = [os.fsencode(name) for name in _names_of_root(places)]
+    root_names = [os.fsencode(name) for name in _names_of_root(places) | {*batch.root_names}]
     names = sorted(
         {
             *(row.path.rpartition(b"/")[2] for row in ordered),
@@ -64,12 +65,12 @@ def encode_table(placement: Placement, places: Places, rows: Iterable[Row]) -> b
         texts.extend(text + b"\0")
         return start + len(texts) - len(text) - 1
 
-    counts = _VERSION, placement, len(ordered), len(names)
+    counts = _VERSION, batch.placement, len(ordered), len(names)
     parts = [_HEADER.pack(*counts, *(offset(os.fsencode(place)) for place in places), 0)]
     for row in ordered:
         path = offset(row.path)
         target = path if row.target == row.path else offset(row.target)
-        parts.append(_ENTRY.pack(path, target, row.kind, 0, *row.stamp))
+        parts.append(_ENTRY.pack(path, target, row.kind, row.is_script, *row.stamp))
     parts.append(struct.pack(f"={len(names)}I", *map(offset, names)))
     return b"".join(parts) + texts
 

@@ -7,12 +7,14 @@ from contextlib import suppress
 from acai_hpc.agent import preload, redirect_table, supervision
 from acai_hpc.agent.frozen_copy import FrozenCopy
 from acai_hpc.agent.journal import Journal, say
+from acai_hpc.agent.redirect_table import Kind, Row
 from acai_hpc.agent.worktree import WorkTree
 from acai_hpc.agent.writes import CLAIMED, JobVersions
 from acai_hpc.store import files
 from acai_hpc.store.errors import AcaiError
 from acai_hpc.store.job_outputs import mark_of, marks_folder
 from acai_hpc.store.paths import make_private_folder
+from acai_hpc.store.quantities import first_few
 from acai_hpc.store.run_folder import Batch, CodeState, Need, Placement, RunFolder, RunRecord
 from acai_hpc.store.source_files import interpreter_of
 
@@ -56,9 +58,9 @@ class _Placing:
 
 class _InPlace(_Placing):
     copy: FrozenCopy | None = None
+    versions: JobVersions | None = None
 
     def begin(self, variables: preload.JobVariables) -> bool:
-        self.versions = JobVersions(self.folder, self.record)
         self.started_ns = time.time_ns()
         if self.batch.unfrozen_because:  # the submission has said so
             self.journal.update(code=CodeState.NOT_FROZEN)
@@ -74,6 +76,8 @@ class _InPlace(_Placing):
             folders = [marks_folder(store, self.record.project), store.rescued]
             self.copy = FrozenCopy(store, self.record, self.batch, self.journal.attempt.number)
             folders = [self.copy.folder, *map(make_private_folder, folders)]
+            self.versions = JobVersions(self.folder, self.record, self.copy.paths())
+            self.versions.note_logs(self.journal.attempt.logs)
             self._record_edits(unless=None)
         except (AcaiError, OSError) as error:
             return (error.cause if isinstance(error, AcaiError) else str(error)).rstrip(".")
@@ -82,27 +86,34 @@ class _InPlace(_Placing):
 
     def _record_edits(self, unless: CodeState | None) -> None:
         """What a job has written since the submission is live, and so no edit."""
-        assert self.copy
+        assert self.copy and self.versions
         marks = marks_folder(self.folder.store, self.record.project)
-        edited = set(self.journal.attempt.edited)
+        edited, others = set(self.journal.attempt.edited), []
         for path in set(self.copy.edited(self.started_ns)) - self.versions.journal.paths(CLAIMED):
-            with suppress(FileNotFoundError):
-                mark = mark_of(marks, path).stat()
-                if mark.st_mtime_ns >= self.batch.submitted_ns:
-                    continue
-            edited.add(path.decode(errors="replace"))
+            name, mark = path.decode(errors="replace"), mark_of(marks, path)
+            if not mark.exists() or mark.stat().st_mtime_ns < self.batch.submitted_ns:
+                edited.add(name)
+            elif os.path.join(self.record.project, name) not in self.journal.attempt.logs:
+                others.append(name)
+        if others and unless:
+            listed = first_few(sorted(others))
+            self.journal.note(
+                f"Live, later edits included, since another job wrote them: {listed}."
+            )
         named = sorted(edited)[:_MOST_NAMED]
         self.journal.update(code=CodeState.REDIRECTED if named else unless, edited=named)
 
     def tick(self) -> None:
         super().tick()
-        with suppress(OSError):
-            self.versions.tick()
+        if self.versions:
+            with suppress(OSError):
+                self.versions.tick()
 
     def end(self) -> None:
         if self.copy:
             try:
-                if self.journal.attempt.code is not CodeState.NOT_FROZEN:
+                if self.versions and self.journal.attempt.code is not CodeState.NOT_FROZEN:
+                    self.versions.note_logs(self.journal.attempt.logs)
                     self.versions.finish()
                     self._record_edits(unless=CodeState.UNCHANGED)
             finally:
@@ -123,8 +134,10 @@ class _Moved(_Placing):
                 os.chdir(self.batch.workdir)
             if not reason:
                 places = redirect_table.Places(record.project, self.batch.spelling, record.output)
+                paths = map(os.fsencode, record.links)
+                links = [Row(path, path, Kind.LINK, redirect_table.EDITED) for path in paths]
                 table = self.folder.path / "table"
-                files.publish(table, redirect_table.encode_table(self.batch.placement, places, []))
+                files.publish(table, redirect_table.encode_table(self.batch, places, links))
                 variables.load_redirect(self.folder, self.batch, table, [record.own_folder])
         except (AcaiError, OSError) as error:
             say(str(error))

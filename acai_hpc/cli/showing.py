@@ -40,7 +40,8 @@ def show(folder: RunFolder, as_json: bool) -> None:
         if rows:
             width = max(len(label) for label, _ in rows)
             lines += ["", *([click.style(title, bold=True)] if title else [])]
-            lines += [f"  {one_line(f'{label:{width}}  {text}'.strip())}" for label, text in rows]
+            padded = (f"{label:{width + 2}}{text}" if label else text for label, text in rows)
+            lines += [f"  {one_line(row.rstrip())}" for row in padded]
     return click.echo("\n".join(lines), color=output.has_colour())
 
 

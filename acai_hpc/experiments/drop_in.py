@@ -73,11 +73,14 @@ def read_request(line: CommandLine) -> Request | None:
         is_whole = command is not None and line.script is None
         return Request(line, wrapper.wrap_text(command or ""), "wrap", "") if is_whole else None
     if line.script is None:
-        return Request(line, sys.stdin.buffer.read(_LARGEST_SCRIPT), "sbatch", "")
+        return Request(
+            line, sys.stdin.buffer.read(_LARGEST_SCRIPT) if sys.stdin else b"", "sbatch", ""
+        )
     path = _find_script(line.script, os.path.join(os.getcwd(), line.value("chdir") or ""))
     with suppress(OSError), open(path, "rb") as file:
         script = file.read(2)
-        script += file.read(_LARGEST_SCRIPT) if script == b"#!" else b""
+        is_worth_reading = script == b"#!" or not os.path.isfile(path)
+        script += file.read(_LARGEST_SCRIPT) if is_worth_reading else b""
         return Request(line, script, os.path.basename(path), path)
     return None
 
@@ -94,7 +97,10 @@ def submit_script(
 ) -> int:
     """Gives sbatch's return code."""
     request = read_request(line)
-    stdin = request.script if request and not (request.path or request.is_wrap) else None
+    stdin = None
+    if request and not (request.is_wrap or os.path.isfile(request.path)):
+        stdin = request.script  # we have drained it, and sbatch may need it after all
+        words = [*line.words_without(), "/dev/stdin", *line.arguments] if request.path else words
     if not request or not wrapper.is_acceptable(request.script):
         return relay(words, stdin)[0]
     try:
@@ -163,10 +169,11 @@ def prepare(store: Store, request: Request, dry_run: bool = False) -> Prepared:
             command_line=shlex.join(["sbatch", *line.words_without("dry-run"), *typed]),
             path=request.path,
             spelling=str(shell_spelling(selection.root)),
+            root_names=script_scan.links_to_root(commands, selection.root),
             workdir=str(workdir),
             submitted_ns=submitted_ns,
             unfrozen_because=reason or preload.why_unavailable(),
-            bypasses=script_scan.bypasses_in(commands),
+            bypasses=script_scan.bypasses_in(commands, selection),
             needs=script_scan.needs_of(commands) + [Need.ARRAY] * bool(is_array),
             variables=script_scan.variables_read(commands, os.environ),
         )

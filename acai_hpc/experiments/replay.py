@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from acai_hpc.agent import preload
 from acai_hpc.agent.worktree import WorkTree
-from acai_hpc.agent.writes import MADE, WRITTEN, WriteJournal
+from acai_hpc.agent.writes import MADE, WRITTEN, WriteJournal, bypasses_of
 from acai_hpc.experiments import rules, script_scan, submit
 from acai_hpc.experiments.drop_in import place_script_run
 from acai_hpc.experiments.project import outputs_root
@@ -81,11 +81,15 @@ def _check_safe(
         raise AcaiError("An array cannot be run with --local.", "Reproduce it on Slurm.")
     if overwrite:
         return
+    # Hidden folders in the home directory hold tools' caches and settings.
+    ours = (os.fsencode(folder.store.root) + b"/", os.fsencode(Path.home().resolve()) + b"/.")
     outside = [
         os.fsdecode(path)
         for path in sorted(WriteJournal(folder).paths(WRITTEN))
-        if path.startswith(b"/") and b"/." not in path and os.path.isfile(path)  # no caches
+        if path.startswith(b"/") and not path.startswith(ours)
+        if os.path.isfile(path) or os.path.isdir(path)
     ]
+    blind = [w for w in bypasses_of(folder, record) if w != script_scan.SRUN_STARTS_A_FILE]
     risk = None
     if outside:
         risk = f"it wrote outside its project, to {first_few(outside, 3)}"
@@ -93,12 +97,12 @@ def _check_safe(
         risk = reason
     elif any(attempt.code is CodeState.NOT_FROZEN for attempt in folder.attempts()):
         risk = "what it wrote is not known"
-    elif blind := [words for words in batch.bypasses if words != script_scan.SRUN_STARTS_A_FILE]:
+    elif blind:
         risk = blind[0]
     if risk:
         raise AcaiError(
             f"Reproducing run {record.id} could overwrite its outputs: {risk}.",
-            "Move them away, or allow it with --overwrite.",
+            "Keep a copy of them, then allow it with --overwrite.",
         )
 
 

@@ -10,27 +10,14 @@ from acai_hpc.store.run_folder import Need
 
 SRUN_STARTS_A_FILE = "srun itself starts a file of the project, which must still exist"
 _MOST_SCRIPTS = 20
-_CONTAINER = r"\b(apptainer|singularity)\b"
-_NO_MOUNTS = rf"{_CONTAINER}.*\s(build|--writable|-w)\s|(APPTAINER|SINGULARITY)_MOUNT="
-_NEEDS = {
-    Need.OWN_PATH: r"\bscontrol\b[\s\S]*Command|\bsqueue\b.*(%\.?\d*o|[Cc]ommand)",
-    Need.NO_MOUNTS: _NO_MOUNTS,
-    Need.CLEAN_CONTAINER: r"--cleanenv|--containall|--compat|_(CLEANENV|CONTAINALL|COMPAT)="
-    rf"|{_CONTAINER}.*\s-[a-zA-Z]*[eC][a-zA-Z]*\s",
-    Need.NO_EVAL: r"--no-eval|--compat|_(NO_EVAL|COMPAT)=",
-}
+_MOST_PATHS = 50
+_ASKS_OWN_PATH = r"\bscontrol\b[\s\S]*Command|\bsqueue\b.*(%\.?\d*o|[Cc]ommand)"
 _BYPASSES = {
     "`env -i` drops the redirect": r"\benv\s+(-\w*i|--ignore-environment|-\s)",
     "LD_PRELOAD is replaced": r"LD_PRELOAD=(?!\S*\$\{?LD_PRELOAD)|(unset|-u)\s.*\bLD_PRELOAD",
     "`srun --export` without ALL drops the redirect": r"\bsrun\b.*--export[= ](?!\S*(ALL|all)\b)",
-    SRUN_STARTS_A_FILE: r"\bsrun\b(\s+-\S+(\s+\d+)?)*\s+\./",
-    "a container sees the project at another path": rf"{_CONTAINER}.*\s(-B|--bind)[ =]?\S*"
-    r"(PWD|pwd\)|SLURM_SUBMIT_DIR|(?<![^\s=,\"])\.)[}\"]*:/",
-    "a container that is built, writable or has its own mount list gets no redirect": _NO_MOUNTS,
     "another container runtime, ssh or sudo drops the redirect": r"--container-image"
     r"|(^|[\s;&|(])(docker|podman|enroot|shifter|ssh|sudo)\s",
-    "a job that it submits with plain sbatch is neither frozen nor tracked": r"(?<!acai )"
-    r"(?<![\w.-])sbatch(\s|$)",
 }
 _OF_THE_SYSTEM = (
     r"HOME|USER|LOGNAME|SHELL|(OLD)?PWD|\w*PATH|LANG|TERM|TMPDIR|HOSTNAME|_|S(LURM|BATCH).*"
@@ -50,13 +37,24 @@ def commands_of(script: bytes, selection: Selection | None) -> str:
 
 
 def needs_of(commands: str) -> list[Need]:
-    if not re.search("scontrol|squeue|apptainer|singularity", commands, re.IGNORECASE):
-        return []
-    return [need for need, pattern in _NEEDS.items() if re.search(pattern, commands)]
+    return [Need.OWN_PATH] if re.search(_ASKS_OWN_PATH, commands) else []
 
 
-def bypasses_in(commands: str) -> list[str]:
-    return [words for words, pattern in _BYPASSES.items() if re.search(pattern, commands)]
+def bypasses_in(commands: str, selection: Selection) -> list[str]:
+    found = [words for words, pattern in _BYPASSES.items() if re.search(pattern, commands)]
+    started = re.findall(r"\bsrun(?:\s+-\S+(?:\s+\d+)?)*\s+(?:\S*/)?([\w.-]+)", commands)
+    names = {os.fsencode(name) for name in started}
+    if names and any(path.rpartition(b"/")[2] in names for path in selection.files):
+        found.append(SRUN_STARTS_A_FILE)
+    return found
+
+
+def links_to_root(commands: str, root: Path) -> list[str]:
+    """The names of symbolic links to the project in the full paths that the script spells out."""
+    paths = set(re.findall(r"(?<![\w/.}])~?/[\w./-]+", os.path.expandvars(commands))[:_MOST_PATHS])
+    folders = {f for path in paths for f in Path(os.path.expanduser(path), "_").parents}
+    links = (folder for folder in folders if os.path.islink(folder))
+    return sorted({link.name for link in links if os.path.realpath(link) == str(root)})
 
 
 def variables_read(commands: str, environment: Mapping[str, str]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from acai_hpc.agent.writes import rescued_files
+from acai_hpc.agent.writes import bypasses_of, rescued_files
 from acai_hpc.runs.artifacts import Artifact, list_artifacts
 from acai_hpc.runs.logs import logs_of
 from acai_hpc.runs.metrics import Value, last_values
@@ -106,7 +106,7 @@ def describe(run: Tracked | Unreadable, with_artifacts: bool = True) -> Run:
         output=record.project if record.in_place else record.output,
         code=_code_state(run),
         edited=sorted({path for attempt in attempts for path in attempt.edited}),
-        bypasses=record.batch.bypasses if record.batch else [],
+        bypasses=bypasses_of(run.folder, record),
         artifacts=artifacts,
         more_artifacts=more,
         logs=[str(path) for path in logs_of(run.folder, attempts)],

@@ -23,6 +23,16 @@ def mark_of(marks: Path, path: bytes) -> Path:
     return marks / f"{value:016x}"
 
 
+def note_output(marks: Path, path: bytes, mtime_ns: int | None = None) -> None:
+    """Record a write that the redirect did not see, or that went on after it saw it start."""
+    mark = mark_of(marks, path)
+    mark.touch()
+    if mtime_ns:
+        os.utime(mark, ns=(mtime_ns, mtime_ns))
+    with open(marks / "outputs", "ab") as file:
+        file.write(b"%d %s\0" % (mark.stat().st_mtime, path))
+
+
 def lookalike_outputs(marks: Path) -> dict[bytes, int]:
     """Recent outputs with the name of a source or config file, and the second of their writing."""
     with suppress(OSError), open(marks / "outputs", "rb") as file:

@@ -41,9 +41,6 @@ class Need(StrEnum):
 
     ARRAY = "array"  # without this, array variables are those of the job that submitted it
     OWN_PATH = "own path"  # it asks Slurm for its path
-    NO_MOUNTS = "no mounts"  # it uses Apptainer in a way that a mount of ours would break
-    CLEAN_CONTAINER = "clean container"  # it keeps the environment out of a container
-    NO_EVAL = "no eval"
 
 
 class CodeState(StrEnum):
@@ -69,6 +66,7 @@ class Batch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     file_name: str  # sbatch names the job after it
     path: str = ""  # of the script, as Slurm would have shown it
     spelling: str  # of the project's root, as the user's shell had it
+    root_names: list[str] = []  # of links to the root that the script uses
     workdir: str
     submitted_ns: int  # by the store's clock, from just before the snapshot was taken
     placement: Placement = Placement.IN_PLACE

@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -106,26 +107,24 @@ def _clear_leftovers(store: Store) -> None:
         if _is_abandoned(store, name):
             shutil.rmtree(store.staging / name, ignore_errors=True)
     # Tracking also tidies the work tree of each job that was killed.
-    live, before = {}, all_runs(store)
-    for run in tracking.track_all(before):
-        status = run.status if isinstance(run, tracking.Tracked) else None
-        if not (status and status.is_over):
-            live[run.folder.id] = (
-                run.evidence.record.created if isinstance(run, tracking.Tracked) else 0
-            )
-        if status and status.state is State.UNSUBMITTED and status.is_final:
+    ended, oldest_live = set(), time.time()
+    for run in tracking.track_all(all_runs(store)):
+        if isinstance(run, tracking.Unreadable):
+            oldest_live = 0
+        elif not run.status.is_over:
+            oldest_live = min(oldest_live, run.evidence.record.created)
+        elif run.status.state is State.UNSUBMITTED and run.status.is_final:
             removal.remove(run, keep_outputs=True)
-    ended = {folder.id for folder in before} - live.keys()
-    frozen_copy.clear_unused(
-        store, lambda run_id: run_id in ended or not (store.runs / run_id).exists()
-    )
+        else:
+            ended.add(run.folder.id)
+    frozen_copy.clear_unused(store, lambda name: name in ended or not (store.runs / name).exists())
     # A mark only matters to runs that were submitted before it was made.
-    oldest = min([*live.values(), time.time()]) - _ABANDONED_AFTER_S
-    for path in store.written.glob("*/*"):
+    _remove_older(store.written, oldest_live - _UNUSED_CACHE_S)
+    _remove_older(store.cache, time.time() - _UNUSED_CACHE_S)
+
+
+def _remove_older(folder: Path, limit: float) -> None:
+    for path in folder.glob("*/*"):
         with suppress(OSError):
-            if path.stat().st_mtime < oldest - _UNUSED_CACHE_S * (path.name == "outputs"):
-                path.unlink()
-    for path in store.cache.glob("*/*"):
-        with suppress(OSError):
-            if time.time() - path.stat().st_mtime > _UNUSED_CACHE_S:
+            if path.stat().st_mtime < limit:
                 path.unlink()

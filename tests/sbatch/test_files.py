@@ -31,6 +31,12 @@ CASES = {
     "rm -r results; mkdir results; ls results",
     "moving a tracked folder": "mv results old; ls results old; "
     "mkdir results; echo a > a; mv a results/",
+    "a log that is tracked": "#SBATCH -o conf.yaml\necho new; cp conf.yaml copy\n"
+    "echo 2 >> conf.yaml",
+    "a queue that grows": "while read t; do echo $t; [ $t = b ] || echo b >> conf.yaml\n"
+    "done <conf.yaml",
+    "locking a tracked file": "exec 9< conf.yaml; flock 9; flock -n conf.yaml echo taken twice",
+    "writing through a hard link": "ln conf.yaml hard; echo 9 > hard; cat conf.yaml",
     "using git": "echo 2 >> conf.yaml; git stash -q; cat conf.yaml; git status -s -uno",
     "writing through a link": "ln -s conf.yaml link; echo 2 >> link; cat conf.yaml; "
     "read x < conf.yaml; echo $x",
@@ -40,8 +46,9 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_files_behave_as_under_sbatch(twins, case):
     twins.set_up({**FILES, "job.sh": BASH + CASES[case]})
-    assert "slurm-JOB0.out" in twins.same("sbatch job.sh")
-    assert twins.ours.ended(twins.ours.ls()[0])["code"] == "unchanged"
+    assert twins.same("touch results/table.csv; sbatch job.sh").keys() - FILES.keys() > {"job.sh"}
+    run = twins.ours.ended(twins.ours.ls()[0])
+    assert (run["code"], run["notes"]) == ("unchanged", [])
 
 
 def test_two_jobs_share_the_folder_that_both_create(twins):
@@ -75,16 +82,25 @@ def test_a_dependent_job_reads_what_its_parent_wrote(twins, parent):
     assert twins.compare()["slurm-JOB1.out"] == "new\nnew\n"
 
 
-def test_so_it_does_if_the_parent_had_the_file_open_already(twins):
-    parent = (
-        "exec >> results/table.csv; touch ~/ready; until [ -e ~/go ]; do sleep .1; done; echo row"
+def test_so_it_does_if_that_is_the_parents_log(twins):
+    twins.set_up(FILES, shell="echo old > best.json")
+    twins.submit(
+        "id=$(sbatch -H --parsable -o best.json --wrap 'echo new')\n"
+        "sbatch -d afterok:$id --wrap 'cat best.json'; scontrol release $id"
     )
+    assert twins.compare()["slurm-JOB1.out"] == "new\n"
+
+
+@pytest.mark.parametrize("name", ["results/table.csv", "metrics.json"])
+def test_so_it_does_if_the_parent_had_the_file_open_already(twins, name):
+    parent = f"exec >> {name}; sleep 2.5; echo 1; touch ~/ready; "
+    parent += "until [ -e ~/go ]; do sleep .1; done; echo 2"
     twins.set_up(FILES)
     twins.submit(
         f"id=$(sbatch --parsable --wrap '{parent}'); until [ -e ~/ready ]; do sleep .1; done\n"
-        "sleep 1.5; sbatch -d afterok:$id --wrap 'cat results/table.csv'; touch ~/go"
+        f"sbatch -d afterok:$id --wrap 'cat {name}'; touch ~/go"
     )
-    assert twins.compare()["slurm-JOB1.out"] == "tracked\nrow\n"
+    assert twins.compare()["slurm-JOB1.out"].endswith("1\n2\n")
 
 
 def rescued(run):
@@ -133,7 +149,8 @@ def test_a_job_that_only_reads_or_moves_other_files_leaves_the_users_edit_in_pla
     me = on_slurm
     project_with(me, FILES)
     reads = (
-        "chmod +x conf.yaml; touch a; mv a results/; cp -al results linked; cat results/table.csv"
+        "chmod +x conf.yaml; ln -s a conf.yaml 2>&-; touch a; "
+        " mv a results/; cp -al results linked; cat results/table.csv"
     )
     me.acai("sbatch", "-H", "--wrap", reads)
     me.write({"conf.yaml": "mine", "results/table.csv": "mine"})
@@ -165,3 +182,36 @@ def test_files_that_the_job_wrote_are_its_artifacts_and_stay_where_they_are(on_s
     assert (run["output"], run["metrics"]) == (str(me.project), {"loss": 1})
     me.acai("rm", run["id"])
     assert all((me.project / name).exists() for name in [*artifacts(run), *FILES])
+
+
+def test_each_of_several_edits_between_the_jobs_writes_is_kept(on_slurm):
+    me = on_slurm
+    project_with(me, FILES)
+    turn = "echo job > conf.yaml; sleep 1.2; touch ~/$n; until [ ! -e ~/$n ]; do sleep .1; done"
+    me.acai("sbatch", "--wrap", f"for n in a b; do {turn}; done; echo job > conf.yaml")
+    for name in "ab":
+        eventually((me.home / name).exists)
+        me.sh(f"echo {name} > conf.yaml; rm ~/{name}")
+    assert rescued(me.ended(me.ls()[0])) == {"a\n", "b\n"}
+
+
+def test_a_frozen_file_that_another_job_made_live_is_named(on_slurm):
+    me = on_slurm
+    project_with(me, FILES)
+    job_id = me.acai("sbatch", "-H", "--parsable", "--wrap", "cat conf.yaml").stdout.strip()
+    me.acai("sbatch", "-W", "--wrap", "echo 2 >> conf.yaml")
+    me.sh(f"scontrol release {job_id}")
+    assert "another job wrote them: conf.yaml" in me.ended({"id": job_id})["notes"][0]
+
+
+def test_the_bytecode_of_an_edit_is_neither_run_nor_in_the_way(on_slurm):
+    me = on_slurm
+    project_with(me, {"src/m.py": "print(1)"})
+    command = "cd src; python -c 'import m'; cp -a ../src ~/copy && rm __pycache__/*"
+    me.acai("sbatch", "-H", "--wrap", command)
+    me.sh(
+        "echo 'print(2)' > src/m.py; python -m compileall -q --invalidation-mode unchecked-hash ."
+    )
+    release(me)
+    run = me.ended(me.ls()[0])
+    assert (run["state"], me.log(run)) == ("completed", "1\n")

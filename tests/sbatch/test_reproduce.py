@@ -83,3 +83,29 @@ def test_an_array_keeps_its_options_but_not_its_dependency(on_slurm):
     assert files_under(second["output"]) == ["out/1", "out/2", "out/3"]
     assert Path(second["output"], "out/3").read_text() == "2 1\n"
     assert "reads LR from your shell" in " ".join(second["notes"])
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mkdir ~/tmp; touch ~/tmp/model.pt; rm -rf ~/ckpt; mv ~/tmp ~/ckpt",
+        "mkdir -p ~/scratch/.runs; touch ~/scratch/.runs/model.pt",
+        "acai sbatch --wrap true",
+    ],
+)
+def test_so_is_any_other_run_whose_outputs_cannot_be_protected(on_slurm, script):
+    first_run(on_slurm, script)
+    first = next(run for run in on_slurm.ls() if run["name"] == "job.sh")
+    assert "--overwrite" in on_slurm.refused("reproduce", first["id"], code=1)
+
+
+def test_linked_data_looks_like_data_and_cannot_be_deleted(on_slurm):
+    me = on_slurm
+    script = "find data; find . -name x; tar c data | tar t; cp -r data copy; cat copy/x\n"
+    script += "rm -r copy; [ ! -e ~/second ] || rm -rf data 2>&- || true"
+    first = first_run(me, script)
+    (me.home / "second").touch()
+    assert (
+        me.log(me.reproduce(first)) == me.log(first) == "data\ndata/x\n./data/x\ndata/\ndata/x\n2"
+    )
+    assert (me.project / "data/x").exists()

@@ -2,7 +2,7 @@
 
 import pytest
 from researcher import BIN, eventually
-from twins import BASH, EDITS, jobs_of
+from twins import BASH, EDITS, jobs_of, project_with, release
 
 CODE = {
     "train.py": "import pkg.model\nprint(pkg.model.NAME, open('conf/a.yaml').read(), __file__)",
@@ -30,6 +30,8 @@ SCRIPTS = {
     "isolated Python": f"{BASH}python -I -c 'import sys; sys.path.append(\".\"); import train'",
     "on the PATH": f"{BASH}PATH=$PWD/bin:$PATH; tool.sh; "
     "python -c 'import os; os.system(\"tool.sh\")'",
+    "found by another program": f"{BASH}PATH=$PWD/bin:$PATH; timeout 9 tool.sh; env tool.sh",
+    "through a link elsewhere": f"{BASH}python ~/far/away/train.py; cat $HOME/far/away/conf/a.yaml",
     "started by Python": f'{BASH}python -c \'import subprocess as s; s.run(["bin/tool.sh", "a"])\'',
     "asks Slurm for its path": f"{BASH}me=$(scontrol show job $SLURM_JOB_ID | "
     "sed -n 's/.*Command=//p')\n"
@@ -48,7 +50,10 @@ SCRIPTS = {
 def test_a_script_does_what_it_does_under_sbatch(twins, needs, kind, edit):
     if kind == "zsh":
         needs("zsh")
-    twins.set_up({**CODE, "job.sh": SCRIPTS[kind]}, shell="ln -s project ~/current")
+    twins.set_up(
+        {**CODE, "job.sh": SCRIPTS[kind]},
+        shell="ln -s project ~/current; mkdir ~/far; ln -s $PWD ~/far/away",
+    )
     line = "LD_PRELOAD=libm.so.6 " * ("preload" in kind) + "sbatch job.sh"
     files = twins.same_despite(edit, line) if edit else twins.same(line)
     log = files["slurm-JOB0.out"]
@@ -95,13 +100,38 @@ def test_an_environment_inside_the_project_imports_the_frozen_code(twins, how, e
     assert seen["slurm-JOB0.out"] == "frozen\n"
 
 
-@pytest.mark.parametrize("options", ["", "--cleanenv", "--contain -B $PWD"])
+@pytest.mark.parametrize("options", ["", "-e", "--compat -B $PWD", "--contain -B $PWD"])
 def test_a_scripts_own_container_reads_the_frozen_code(twins, image, options):
     run = f"apptainer -s exec --unsquash --userns {options} {image}"
-    twins.set_up({**CODE, "job.sh": f"{BASH}{run} sh -c 'cd {'$0'}; python train.py' $PWD"})
-    assert (
-        "frozen lr: 1" in twins.same_despite("edited in place", "sbatch job.sh")["slurm-JOB0.out"]
-    )
+    inside = f"{run} sh -c 'cd $0; python train.py' $PWD"
+    twins.set_up({**CODE, "inside": inside, "job.sh": f"{BASH}srun sh inside"})
+    files = twins.same_despite("edited in place", "sbatch job.sh")
+    assert "frozen lr: 1" in files["slurm-JOB0.out"]
+
+
+def test_a_writable_container_runs_as_it_would_and_the_record_names_it(twins, image):
+    twins.set_up({"Makefile": "all:\n\t@apptainer -s exec -u --writable --no-home ~/box echo hi"})
+    for me in twins:
+        me.sh(f"apptainer -s build --sandbox ~/box {image}")
+    assert twins.same("sbatch --wrap make")["slurm-JOB0.out"].endswith("hi\n")
+    assert "writable" in twins.ours.ls()[0]["bypasses"][0]
+
+
+def test_a_module_that_has_become_a_package_is_imported_as_it_was(on_slurm):
+    me = on_slurm
+    project_with(me, {"utils.py": "print('frozen')"})
+    me.acai("sbatch", "-H", "--wrap", "python -c 'import utils'")
+    me.sh("rm utils.py; mkdir utils; echo 'print(1)' > utils/__init__.py")
+    release(me)
+    assert me.log(me.ended(me.ls()[0])) == "frozen\n"
+
+
+@pytest.mark.parametrize("edit", [None, "edited in place"])
+def test_make_rebuilds_from_a_file_that_was_saved_just_now(twins, edit):
+    rule = "out.txt: gen.py\n\t@python gen.py > out.txt"
+    twins.set_up({"Makefile": rule, "gen.py": ""}, shell="make; sleep .1; echo 'print(2)' > gen.py")
+    line = "sbatch --wrap make"
+    assert (twins.same_despite(edit, line) if edit else twins.same(line))["out.txt"] == "2\n"
 
 
 def test_so_does_a_container_with_another_libc(twins, image, needs):
@@ -173,7 +203,7 @@ def test_a_script_that_resubmits_itself_passes_nothing_of_acai_on(twins, script)
     )
     assert twins.same_despite("edited in place", "sbatch job.sh")["slurm-JOB1.out"] == "second\n"
     [run] = twins.ours.ls()
-    assert "plain sbatch" in run["bypasses"][0]
+    assert "further jobs" in run["bypasses"][0]
 
 
 def test_a_script_that_resubmits_through_acai_keeps_its_frozen_code(on_slurm):

@@ -71,6 +71,7 @@ SUBMITS_NOTHING = [
     "sbatch sub",
     "sbatch < /dev/null",
     "sbatch < crlf.sh",
+    "sbatch <(cat no-shebang.sh)",
     *(f"sbatch {name}.sh" for name in ("crlf", "no-shebang", "quote", "stray")),
 ]
 

@@ -79,7 +79,8 @@ def _slurm_conf(layout: Layout) -> str:
         "SelectTypeParameters=CR_Core_Memory",
         "DefMemPerCPU=4000",
         "SlurmdParameters=config_overrides",
-        "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1",
+        "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,"
+        "bf_interval=1",
         "ReturnToService=2",
         "GresTypes=gpu",
         *(accounting if layout.accounting else []),
