@@ -56,10 +56,11 @@ def read_history(cluster: str | None, job_ids: Sequence[str | None], since: floa
     by_id = len(known) == len(job_ids) <= _MOST_IDS
     start = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(since - _CLOCK_SLACK_S))
     text = commands.ask(
-        "sacct", f"--uid={os.getuid()}", "--allocations", "--duplicates", "--noheader",
+        "sacct", "--allocations", "--duplicates", "--noheader",
         "--parsable2", f"--delimiter={_SEPARATOR}", f"--starttime={start}",
         "--format=JobID,State,Submit,Start,End,ExitCode,NodeList,WorkDir,SubmitLine,Reason,NNodes",
-        *([f"--jobs={','.join(known)}"] if by_id else []),
+        # Not both: the first record of a job that ends within moments has no user yet.
+        f"--jobs={','.join(known)}" if by_id else f"--uid={os.getuid()}",
         cluster=cluster,
     )  # fmt: skip
     return parse_jobs(text, counts_restarts=False)

@@ -82,7 +82,7 @@ def look_up(
 
 
 def rows_by_run(rows: Sequence[Job], questions: Sequence[Question]) -> dict[str, list[Job]]:
-    """A row can lack the folder: accounting has none for a job that ended within moments, and a
+    """A row can lack the folder: accounting at first has none for a very short job, and a
     site's sbatch may have copied the script. Then its id counts, if it was submitted just then."""
     found: dict[str, list[Job]] = {question.run_id: [] for question in questions}
     by_id = {question.job_id: question for question in questions}

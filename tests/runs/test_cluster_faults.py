@@ -133,3 +133,12 @@ def test_another_cluster_that_shares_the_home_does_not_judge_the_run(me, new_clu
     seen = me.use(new_cluster(accounting=False)).show(run["id"])
     assert (seen["state"], seen["cluster"]) == ("running", "first") and seen["as_of"]
     assert "code.py" in files_under(run["output"])
+
+
+def test_accounting_knows_a_short_job_whose_start_it_was_never_told_of(me, new_cluster):
+    cluster = new_cluster()
+    run = me.use(cluster).running("--", "echo ready; sleep 300")
+    kill_unseen(me, run)
+    eventually(lambda: "FAILED" in me.sh(f"sacct -Xn -j {run['job_id']}"))
+    forget_all_jobs(me, cluster)
+    eventually(lambda: me.show(run["id"])["state"] == "failed", timeout_s=10)

@@ -100,7 +100,7 @@ def _observe(me, said, ignoring):
         return re.sub(r"\d{4}-\d\d-\d\dT[\d:]+", "TIME", text)
 
     def accounted():
-        # Of a job that ends within moments, accounting in 22.05 keeps little more than these.
+        # Of a job that ends within moments, accounting at first has little more than these.
         rows = me.sh(f"sacct -XPn -j {','.join(ids)} -o State,ExitCode").splitlines()
         is_live = any(row.startswith(tuple(LIVE_STATES)) for row in rows)
         return len(rows) >= len(jobs_of(me)) and not is_live and sorted(rows)
