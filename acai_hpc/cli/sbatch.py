@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from acai_hpc.cli.messages import one_line, say
 from acai_hpc.experiments import drop_in
+from acai_hpc.experiments.script_request import read_request
 from acai_hpc.slurm import arguments, wrapper
 from acai_hpc.store.errors import UsageError
 from acai_hpc.store.paths import Store
@@ -31,7 +32,7 @@ def run_sbatch(words: Sequence[str]) -> int:
 
 
 def _list_frozen(store: Store, line: arguments.CommandLine) -> int:
-    request = drop_in.read_request(line)
+    request = read_request(line)
     if not request or not wrapper.is_acceptable(request.script):
         raise UsageError("sbatch would submit no job.", "`sbatch --test-only` says why.")
     prepared = drop_in.prepare(store, request, dry_run=True)

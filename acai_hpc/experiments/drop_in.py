@@ -6,10 +6,9 @@ tracked is handed to sbatch as it came.
 
 import os
 import shlex
-import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from hashlib import sha256
 from pathlib import Path
 
@@ -18,9 +17,11 @@ from msgspec.structs import replace
 
 from acai_hpc.agent import preload
 from acai_hpc.agent.context import agent_command
-from acai_hpc.experiments import git, rules, script_scan, submit
+from acai_hpc.experiments import script_scan, submit
 from acai_hpc.experiments.freeze import freeze
-from acai_hpc.experiments.project import project_root, shell_spelling
+from acai_hpc.experiments.project import shell_spelling
+from acai_hpc.experiments.script_project import select_project
+from acai_hpc.experiments.script_request import Request, read_request
 from acai_hpc.experiments.selection import Selection
 from acai_hpc.experiments.snapshot import Frozen, Snapshot, summary_of
 from acai_hpc.experiments.spec import Spec
@@ -28,8 +29,7 @@ from acai_hpc.slurm import arguments, sbatch, wrapper
 from acai_hpc.slurm.arguments import CommandLine
 from acai_hpc.slurm.relay import relay
 from acai_hpc.store import content
-from acai_hpc.store.errors import AcaiError, UsageError
-from acai_hpc.store.job_outputs import lookalike_outputs, marks_folder
+from acai_hpc.store.errors import AcaiError
 from acai_hpc.store.paths import Store
 from acai_hpc.store.quantities import first_few
 from acai_hpc.store.run_folder import (
@@ -42,54 +42,11 @@ from acai_hpc.store.run_folder import (
     new_run_id,
 )
 
-_LARGEST_SCRIPT = 512 << 20  # the most that a site can allow
-
-
-class Request(Struct, frozen=True):
-    """One call of sbatch."""
-
-    line: CommandLine
-    script: bytes
-    file_name: str
-    path: str  # empty for stdin and --wrap
-
-    @property
-    def is_wrap(self) -> bool:
-        return self.line.has("wrap")
-
 
 class Prepared(Struct, frozen=True):
     record: RunRecord
     summary: str
     frozen_files: list[bytes]
-
-
-def read_request(line: CommandLine) -> Request | None:
-    """None where sbatch would submit nothing, and has its own words for that."""
-    if line.has("help", "usage", "version", "test-only"):
-        return None
-    if line.has("wrap"):
-        command = line.value("wrap")
-        is_whole = command is not None and line.script is None
-        return Request(line, wrapper.wrap_text(command or ""), "wrap", "") if is_whole else None
-    if line.script is None:
-        return Request(
-            line, sys.stdin.buffer.read(_LARGEST_SCRIPT) if sys.stdin else b"", "sbatch", ""
-        )
-    path = _find_script(line.script, os.path.join(os.getcwd(), line.value("chdir") or ""))
-    with suppress(OSError), open(path, "rb") as file:
-        script = file.read(2)
-        is_worth_reading = script == b"#!" or not os.path.isfile(path)
-        script += file.read(_LARGEST_SCRIPT) if is_worth_reading else b""
-        return Request(line, script, os.path.basename(path), path)
-    return None
-
-
-def _find_script(name: str, workdir: str) -> str:
-    """As sbatch does: a path that starts with a dot or a slash is taken as it is."""
-    folders = [] if name.startswith((".", "/")) else [workdir, *os.get_exec_path()]
-    paths = (os.path.join(workdir, folder, name) for folder in folders)
-    return next(filter(os.path.exists, paths), name)
 
 
 def submit_script(
@@ -151,7 +108,7 @@ def prepare(store: Store, request: Request, dry_run: bool = False) -> Prepared:
     with nullcontext() if dry_run else content.open_staging(store, folder.id) as staging:
         submitted_ns = staging.stat().st_mtime_ns if staging else 0
         deposit = content.Deposit(store, staging)
-        selection, reason = _select(store, request, workdir)
+        selection, reason = select_project(store, request, workdir)
         name = option("job-name", "SBATCH_JOB_NAME")
         try:
             frozen = _freeze(request, selection, deposit, name)
@@ -195,44 +152,6 @@ def place_script_run(folder: RunFolder, staging: Path, record: RunRecord, script
     submit.place_run(
         folder, staging, record, {folder.user_script: script, folder.wrapper(record.batch): text}
     )
-
-
-def _select(store: Store, request: Request, workdir: Path) -> tuple[Selection, str | None]:
-    """The project is the first repository around the job's folder, ours or the script's."""
-    roots, reason = [], None
-    script_folder = [Path(request.path).resolve().parent] if os.path.isfile(request.path) else []
-    try:
-        for folder in dict.fromkeys([workdir, Path.cwd(), *script_folder]):
-            try:
-                roots += [project_root(folder)] if folder.is_dir() else []
-            except UsageError:
-                reason = f"{folder} is a home or shared folder, not a project"
-            if roots and git.is_repository(roots[-1]):
-                roots = roots[-1:]
-                break
-        if roots:
-            live = [str(store.root), *filter(None, os.environ.get("ACAI_LIVE", "").split(":"))]
-            excluded = [os.path.relpath(path, roots[0]) for path in live]
-            return _gather(store, roots[0], excluded), None
-    except AcaiError as error:
-        reason = _cause(error)
-    return Selection(Path.cwd()), reason
-
-
-def _gather(store: Store, root: Path, excluded: list[str]) -> Selection:
-    untracked = set()
-
-    def takes(path: bytes, status: os.stat_result) -> bool:
-        untracked.add(path)
-        return rules.is_code_or_setting(path, status)
-
-    selection = Selection(root, excluded, takes).gather()
-    # Read afterwards, since jobs may be writing now, and each notes a file before it makes it.
-    for path, written in lookalike_outputs(marks_folder(store, str(root))).items():
-        status = selection.files.get(path)
-        if status and path in untracked and status.st_mtime < written + 2:  # and not edited since
-            del selection.files[path]
-    return selection
 
 
 def _freeze(
