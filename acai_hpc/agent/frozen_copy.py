@@ -10,7 +10,7 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from hashlib import file_digest, sha256
+from hashlib import sha256
 from pathlib import Path
 
 from acai_hpc.agent import redirect_table as table
@@ -101,7 +101,7 @@ class FrozenCopy:
                     status = os.stat(live + row.path)
                     is_same = table.stamp_of(status) == row.stamp or (
                         status.st_mtime_ns < since_ns
-                        and _digest(live + row.path) == _digest(copy + row.path)
+                        and content.digest_of(live + row.path) == content.digest_of(copy + row.path)
                     )
                 except OSError:
                     is_same = False
@@ -128,11 +128,6 @@ def _release(store: Store, folder: Path, users: list[str]) -> None:
         content.discard(store, folder)
 
 
-def _digest(path: bytes) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file_digest(file, "sha256").digest()
-
-
 def _settled(path: bytes) -> os.stat_result:
     """Waits until another write could not leave the same time. For Python's bytecode, and on
     some file systems, that is the same second."""
@@ -149,7 +144,7 @@ def _row(live: bytes, copy: bytes, entry: trees.Entry) -> Row:
     stamp = EDITED
     with suppress(OSError):
         status = _settled(live)
-        if status.st_size == entry.size and _digest(live) == entry.digest:
+        if status.st_size == entry.size and content.digest_of(live) == entry.digest:
             stamp = table.stamp_of(status)
             os.utime(copy, ns=(status.st_mtime_ns, status.st_mtime_ns))
     is_script = entry.path.endswith((b".sh", b".bash", b".zsh", b".slurm", b".sbatch"))

@@ -11,7 +11,7 @@ from acai_hpc.agent.redirect_table import Kind, Row
 from acai_hpc.agent.worktree import WorkTree
 from acai_hpc.agent.writes import CLAIMED, JobVersions
 from acai_hpc.store import files
-from acai_hpc.store.errors import AcaiError
+from acai_hpc.store.errors import AcaiError, cause_of
 from acai_hpc.store.job_outputs import mark_of, marks_folder
 from acai_hpc.store.paths import make_private_folder
 from acai_hpc.store.quantities import first_few
@@ -80,7 +80,7 @@ class _InPlace(_Placing):
             self.versions.note_logs(self.journal.attempt.logs)
             self._record_edits(unless=None)
         except (AcaiError, OSError) as error:
-            return (error.cause if isinstance(error, AcaiError) else str(error)).rstrip(".")
+            return cause_of(error)
         variables.load_redirect(self.folder, self.batch, self.copy.table, folders)
         return None
 

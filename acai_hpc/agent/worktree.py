@@ -8,10 +8,10 @@ import os
 import shutil
 import stat
 from contextlib import suppress
-from hashlib import file_digest, sha256
+from hashlib import sha256
 from pathlib import Path
 
-from acai_hpc.store import trees
+from acai_hpc.store import content, trees
 from acai_hpc.store.packs import PackReader
 from acai_hpc.store.paths import Store, make_private_folder
 from acai_hpc.store.run_folder import RunRecord
@@ -94,5 +94,4 @@ class WorkTree:
             return False
         if item.is_symlink():
             return sha256(os.readlink(item.path)).digest() == entry.digest
-        with open(item.path, "rb", buffering=0) as file:
-            return file_digest(file, "sha256").digest() == entry.digest
+        return content.digest_of(item.path) == entry.digest

@@ -29,7 +29,7 @@ class _LogPrinter:
 
     def print_new(self) -> None:
         for path, chunk in self._reader.read():
-            if path != self._path and len(self._reader.paths()) > 1:
+            if path != self._path and len(self._reader.paths) > 1:
                 self._stream.buffer.flush()
                 say(f"From {path}:")
             self._path = path
@@ -90,8 +90,8 @@ def logs(folder: RunFolder, follow: bool, lines: int | None, as_json: bool) -> N
         print_json({"id": folder.id, "log": text})
     elif follow:
         attend(folder, sys.stdout, lines)
-    elif LogReader(folder).paths():
-        _LogPrinter(LogReader(folder, lines), sys.stdout).print_new()
+    elif (reader := LogReader(folder, lines)).paths:
+        _LogPrinter(reader, sys.stdout).print_new()
     else:
         say(f"There is no log. {_describe(track(folder))}")
 

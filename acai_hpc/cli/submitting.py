@@ -127,11 +127,12 @@ def reproduce(folder: RunFolder, overwrite: bool, **flags: Any) -> int:
     Example:
       acai reproduce k3f9 --wait
     """
-    from acai_hpc.experiments.replay import replay
     from acai_hpc.experiments.reproduce import refreeze
 
     how = {name: flags[name] for name in ("local", "dry_run")}
     if folder.record().batch:
+        from acai_hpc.experiments.replay import replay
+
         return _report(replay(folder, overwrite=overwrite, **how), flags)
     return _report(submit(folder.store, partial(refreeze, folder), **how), flags)
 

@@ -3,7 +3,6 @@
 import os
 import shutil
 from contextlib import suppress
-from hashlib import file_digest
 from pathlib import Path
 
 from acai_hpc.store import content, files, stamps
@@ -56,8 +55,7 @@ def pin_image(path: Path, deposit: content.Deposit) -> Image:
 
 
 def _name_of(path: Path) -> str:
-    with open(path, "rb") as file:
-        return file_digest(file, "sha256").hexdigest() + ".sif"
+    return content.digest_of(path).hex() + ".sif"
 
 
 def _as_stored(image: Image, deposit: content.Deposit) -> Image | None:

@@ -29,7 +29,7 @@ from acai_hpc.slurm import arguments, sbatch, wrapper
 from acai_hpc.slurm.arguments import CommandLine
 from acai_hpc.slurm.relay import relay
 from acai_hpc.store import content
-from acai_hpc.store.errors import AcaiError
+from acai_hpc.store.errors import AcaiError, cause_of
 from acai_hpc.store.paths import Store
 from acai_hpc.store.quantities import first_few
 from acai_hpc.store.run_folder import (
@@ -65,7 +65,7 @@ def submit_script(
     except (AcaiError, OSError, UnicodeError) as error:
         code, _ = relay(words, stdin)
         if code == 0:
-            say(f"This job is neither frozen nor tracked: {_cause(error)}.")
+            say(f"This job is neither frozen nor tracked: {cause_of(error)}.")
         return code
     return _hand_over(RunFolder(store.runs / prepared.record.id), request, prepared, say)
 
@@ -113,7 +113,7 @@ def prepare(store: Store, request: Request, dry_run: bool = False) -> Prepared:
         try:
             frozen = _freeze(request, selection, deposit, name)
         except (AcaiError, OSError) as error:  # a file cannot be read, or there is no room for it
-            selection, reason = Selection(selection.root), _cause(error)
+            selection, reason = Selection(selection.root), cause_of(error)
             frozen = _freeze(request, selection, deposit, name)
         commands = script_scan.commands_of(request.script, selection)
         is_array = option("array", "SBATCH_ARRAY_INX") or b"\n#PBS -t" in request.script
@@ -185,7 +185,3 @@ def _notes(request: Request, batch: Batch) -> list[str]:
         lines = first_few([str(number) for number in late])
         notes.append(f"Slurm ignores #SBATCH after the first command, as on line {lines}.")
     return notes
-
-
-def _cause(error: Exception) -> str:
-    return (error.cause if isinstance(error, AcaiError) else str(error)).rstrip(".")

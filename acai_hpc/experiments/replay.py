@@ -13,10 +13,12 @@ from acai_hpc.agent.writes import MADE, WRITTEN, WriteJournal, bypasses_of
 from acai_hpc.experiments import rules, script_scan, submit
 from acai_hpc.experiments.drop_in import place_script_run
 from acai_hpc.experiments.project import outputs_root
-from acai_hpc.experiments.reproduce import check_code, checked_script, refreeze
+from acai_hpc.experiments.reproduce import checked_script, refreeze
 from acai_hpc.slurm import arguments, sbatch
+from acai_hpc.slurm.script import without_patterns
 from acai_hpc.store import content, trees
 from acai_hpc.store.errors import AcaiError
+from acai_hpc.store.packs import PackReader
 from acai_hpc.store.quantities import first_few
 from acai_hpc.store.run_folder import (
     Batch,
@@ -40,9 +42,23 @@ def replay(original: RunFolder, *, local: bool, dry_run: bool, overwrite: bool) 
         frozen = refreeze(original, content.Deposit(store, staging))
         first, script = original.record(), checked_script(original, frozen.snapshot)
         assert first.batch
-        _check_safe(original, first, first.batch, local, overwrite)
+        entries = trees.read_tree(PackReader(store, first.packs), first.code)
+        if first.batch.unfrozen_because and not entries:
+            raise AcaiError(
+                f"Run {first.id} has no snapshot: {first.batch.unfrozen_because}.",
+                "Submit its script again.",
+            )
+        if local and Need.ARRAY in first.batch.needs:
+            raise AcaiError("An array cannot be run with --local.", "Reproduce it on Slurm.")
+        if not overwrite:
+            _check_safe(original, first)
+        written, written_into = _outputs(original, first)
         outputs = outputs_root(store, frozen.project, create=not dry_run)
-        links = _links(original, first, outputs) if first.in_place else frozen.links
+        links = (
+            _links(first, entries, written, written_into, outputs)
+            if first.in_place
+            else frozen.links
+        )
         batch = _moved(first, first.batch, submit.output_of(outputs, folder), overwrite)
         frozen = replace(frozen, links=links, notes=_notes(batch, links))
         named = arguments.parse_command_line(batch.options).value("clusters")
@@ -52,7 +68,7 @@ def replay(original: RunFolder, *, local: bool, dry_run: bool, overwrite: bool) 
         if not staging:
             return done
         WorkTree(store, record).unpack()
-        for path in _output_folders(original, first):
+        for path in written_into:
             Path(record.output, path).mkdir(parents=True, exist_ok=True)
         if Path(batch.workdir).is_relative_to(record.output):
             os.makedirs(batch.workdir, exist_ok=True)
@@ -69,18 +85,7 @@ def replay(original: RunFolder, *, local: bool, dry_run: bool, overwrite: bool) 
     return submit.queue(folder, done, words, environment, cwd=here)
 
 
-def _check_safe(
-    folder: RunFolder, record: RunRecord, batch: Batch, local: bool, overwrite: bool
-) -> None:
-    if batch.unfrozen_because and not check_code(folder, record):
-        raise AcaiError(
-            f"Run {record.id} has no snapshot: {batch.unfrozen_because}.",
-            "Submit its script again.",
-        )
-    if local and Need.ARRAY in batch.needs:
-        raise AcaiError("An array cannot be run with --local.", "Reproduce it on Slurm.")
-    if overwrite:
-        return
+def _check_safe(folder: RunFolder, record: RunRecord) -> None:
     # Hidden folders in the home directory hold tools' caches and settings.
     ours = (os.fsencode(folder.store.root) + b"/", os.fsencode(Path.home().resolve()) + b"/.")
     outside = [
@@ -126,38 +131,38 @@ def _moved(first: RunRecord, batch: Batch, output: Path, overwrite: bool) -> Bat
 def _with_own_logs(folder: RunFolder, batch: Batch) -> list[str]:
     """Ours go last among those of the first part, where they outrank the script's."""
     pattern = "job-%a.log" if Need.ARRAY in batch.needs else "job.log"
-    log = f"{str(folder.path).replace('%', '%%')}/{pattern}"
+    log = f"{without_patterns(str(folder.path))}/{pattern}"
     ours = [f"--chdir={batch.workdir}", f"--output={log}", f"--error={log}", "--open-mode=append"]
     end = batch.options.index(":") if ":" in batch.options else len(batch.options)
     return [*batch.options[:end], *ours, *batch.options[end:]]
 
 
-def _outputs(folder: RunFolder, record: RunRecord) -> set[Path]:
-    """What the original wrote in its project, logs included."""
-    written = {Path(os.fsdecode(path)) for path in WriteJournal(folder).paths(WRITTEN)}
+def _outputs(folder: RunFolder, record: RunRecord) -> tuple[set[Path], set[Path]]:
+    """What the original made in its project, logs included, and the folders that it wrote into
+    without making them, since its script may count on those."""
+    journal = WriteJournal(folder)
+    written, made = (
+        {Path(os.fsdecode(p)) for p in journal.paths(sort)} for sort in (WRITTEN, MADE)
+    )
     logs = (Path(log) for attempt in folder.attempts() for log in attempt.logs)
     inside = {log.relative_to(record.project) for log in logs if log.is_relative_to(record.project)}
-    return {path for path in written | inside if not path.is_absolute()}
+    files = {path for path in written | inside if not path.is_absolute()}
+    parents = {parent for path in files for parent in path.parents}
+    return files | made, {path for path in parents if made.isdisjoint([path, *path.parents])}
 
 
-def _made_folders(folder: RunFolder) -> set[Path]:
-    return {Path(os.fsdecode(path)) for path in WriteJournal(folder).paths(MADE)}
-
-
-def _output_folders(folder: RunFolder, record: RunRecord) -> set[Path]:
-    """Those that were there before the original started, since its script may count on them."""
-    made = _made_folders(folder)
-    parents = {parent for path in _outputs(folder, record) for parent in path.parents}
-    return {path for path in parents if made.isdisjoint([path, *path.parents])}
-
-
-def _links(folder: RunFolder, record: RunRecord, outputs_folder: Path) -> dict[str, str]:
+def _links(
+    record: RunRecord,
+    entries: list[trees.Entry],
+    outputs: set[Path],
+    written_into: set[Path],
+    outputs_folder: Path,
+) -> dict[str, str]:
     """All of the live project that is neither code nor the original's output: its data."""
-    entries = check_code(folder, record)
     frozen = {Path(os.fsdecode(entry.path)) for entry in entries}
-    outputs = _outputs(folder, record) | _made_folders(folder)
-    opened = {Path(os.fsdecode(path)) for path in trees.folders_of(entries)}
-    opened |= _output_folders(folder, record) | {Path()}
+    opened = (
+        {Path(os.fsdecode(path)) for path in trees.folders_of(entries)} | written_into | {Path()}
+    )
     links = {}
     for parent in sorted(opened):
         live = Path(record.project, parent)

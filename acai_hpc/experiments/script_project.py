@@ -7,7 +7,7 @@ from acai_hpc.experiments import git, rules
 from acai_hpc.experiments.project import project_root
 from acai_hpc.experiments.script_request import Request
 from acai_hpc.experiments.selection import Selection
-from acai_hpc.store.errors import AcaiError, UsageError
+from acai_hpc.store.errors import AcaiError, UsageError, cause_of
 from acai_hpc.store.job_outputs import lookalike_outputs, marks_folder
 from acai_hpc.store.paths import Store
 
@@ -33,7 +33,7 @@ def select_project(store: Store, request: Request, workdir: Path) -> tuple[Selec
             excluded = [os.path.relpath(path, roots[0]) for path in live]
             return _gather(store, roots[0], excluded), None
     except AcaiError as error:
-        reason = error.cause.rstrip(".")
+        reason = cause_of(error)
     return Selection(Path.cwd()), reason
 
 

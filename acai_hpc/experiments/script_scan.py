@@ -24,11 +24,11 @@ _OF_THE_SYSTEM = (
 )
 
 
-def commands_of(script: bytes, selection: Selection | None) -> str:
+def commands_of(script: bytes, selection: Selection) -> str:
     """The script and the project's shell scripts that it names, without comments."""
     texts = [script.decode(errors="replace")]
     named = {os.fsencode(name) for name in re.findall(r"[\w.-]+\.(?:sh|bash|zsh)\b", texts[0])}
-    if selection and named:
+    if named:
         paths = [path for path in selection.files if path.rpartition(b"/")[2] in named]
         for path in paths[:_MOST_SCRIPTS]:
             file = Path(selection.root, os.fsdecode(path))

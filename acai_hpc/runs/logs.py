@@ -22,14 +22,16 @@ class LogReader:
     def __init__(self, folder: RunFolder, last_lines: int | None = None) -> None:
         self._folder = folder
         self._offsets: dict[Path, int] = {}
-        for path in self.paths() if last_lines is not None else ():
+        self.paths = self._find()  # as of the latest read
+        for path in self.paths if last_lines is not None else ():
             self._offsets[path] = _start_of_last_lines(path, last_lines or 0)
 
-    def paths(self) -> list[Path]:
+    def _find(self) -> list[Path]:
         return list(filter(Path.is_file, logs_of(self._folder, self._folder.attempts())))
 
     def read(self) -> Iterator[tuple[Path, bytes]]:
-        for path in self.paths():
+        self.paths = self._find()
+        for path in self.paths:
             with suppress(FileNotFoundError), open(path, "rb") as file:
                 offset = self._offsets.get(path, 0)
                 file.seek(offset if offset <= file.seek(0, 2) else 0)  # a requeue may empty it

@@ -59,7 +59,7 @@ def sbatch_options(job: BatchJob) -> list[str]:
         "requeue" if job.requeue else "no-requeue": True,
         **job.options,
         "chdir": job.run_folder,
-        "output": f"{job.run_folder}/job.log".replace("%", "%%"),  # or %j would be expanded
+        "output": f"{without_patterns(job.run_folder)}/job.log",
         "open-mode": "append",
     }
     return [
@@ -67,6 +67,11 @@ def sbatch_options(job: BatchJob) -> list[str]:
         for name, value in options.items()
         if value is not None and value is not False
     ]
+
+
+def without_patterns(folder: str) -> str:
+    """For the path of a log, in which Slurm would expand %j."""
+    return folder.replace("%", "%%")
 
 
 def compile_script(job: BatchJob) -> str:

@@ -89,6 +89,11 @@ def staging_owner(name: str) -> Process:
     return Process(host, int(pid), int(start_ticks))
 
 
+def digest_of(path: Path | bytes) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file_digest(file, "sha256").digest()
+
+
 def record_name(digest: str) -> str:
     return f"{digest}.json"
 

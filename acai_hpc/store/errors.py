@@ -28,3 +28,8 @@ class NewerFormatError(AcaiError):
             f"{what} is in format {version}, which a newer acai wrote.",
             "Upgrade acai-hpc to read it.",
         )
+
+
+def cause_of(error: Exception) -> str:
+    """Without a remedy or a full stop, to go inside another sentence."""
+    return (error.cause if isinstance(error, AcaiError) else str(error)).rstrip(".")
