@@ -95,12 +95,12 @@ def _check_safe(folder: RunFolder, record: RunRecord) -> None:
         if os.path.isfile(path) or os.path.isdir(path)
     ]
     blind = [w for w in bypasses_of(folder, record) if w != script_scan.SRUN_STARTS_A_FILE]
-    risk = None
+    risk, attempts = None, folder.attempts()
     if outside:
         risk = f"it wrote outside its project, to {first_few(outside, 3)}"
     elif reason := preload.why_unavailable():
         risk = reason
-    elif any(attempt.code is CodeState.NOT_FROZEN for attempt in folder.attempts()):
+    elif not attempts or any(attempt.code is CodeState.NOT_FROZEN for attempt in attempts):
         risk = "what it wrote is not known"
     elif blind:
         risk = blind[0]

@@ -133,7 +133,8 @@ def test_so_is_a_job_without_a_compiler_a_loadable_library_or_a_working_agent(
     (own_install / "agent/lent" / LIBRARY.name).write_text("built for another processor")
     runs_unfrozen(me, "this node cannot load")
     (own_install / "agent/__main__.py").unlink()
-    runs_unfrozen(me, "acai cannot start on this node")
+    run = runs_unfrozen(me, "acai cannot start on this node")
+    assert "what it wrote is not known" in me.refused("reproduce", run["id"], code=1)
 
 
 def test_with_no_usable_store_the_job_is_still_submitted(on_slurm):
