@@ -158,7 +158,7 @@ sleep .2; touch ~/ready; until wait; do :; done
 @pytest.mark.parametrize("options", ["-b -s USR1", "-f -s USR1", "-b -s TERM", "-b -s KILL", ""])
 def test_signals_reach_the_same_processes(twins, options):
     twins.set_up({"job.sh": TRAPS if "KILL" not in options else f"{BASH}touch ~/ready; sleep 60"})
-    twins.submit("sbatch job.sh")
+    twins.submit("sbatch -w n1 job.sh")  # Slurm names the node in the log
     for me in twins:
         eventually((me.home / "ready").exists)
         me.sh(f"scancel {options} {jobs_of(me)[0][0]}")
